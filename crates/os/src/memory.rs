@@ -1,0 +1,131 @@
+//! Nameless shared memory. It does not count against `/dev/shm`, and it is gone when its last user is.
+
+use rustix::fs::{self, FallocateFlags, MemfdFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{NonNull, null_mut};
+
+pub fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
+/// The longest file that this process may make without being killed by `SIGXFSZ`.
+pub fn longest_file() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
+/// A sparse file in memory.
+#[derive(Debug)]
+pub struct SharedFile(OwnedFd);
+
+impl SharedFile {
+    /// Makes an empty file that is closed on `exec`. `label` shows in `/proc/PID/maps`.
+    pub fn create(label: &str) -> io::Result<Self> {
+        let file = fs::memfd_create(label, MemfdFlags::CLOEXEC)?;
+        // The default mode would let anyone who can reach the descriptor's /proc entry open it.
+        let _ = fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR);
+        Ok(Self(file))
+    }
+
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(fs::fstat(&self.0)?.st_size as u64)
+    }
+
+    pub fn resize(&self, len: u64) -> io::Result<()> {
+        Ok(retry_on_intr(|| fs::ftruncate(&self.0, len))?)
+    }
+
+    /// Backs a range with pages now, so that lack of memory is this error and not a `SIGBUS` later.
+    pub fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
+        match retry_on_intr(|| fs::fallocate(&self.0, FallocateFlags::empty(), offset, len)) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+            result => Ok(result?),
+        }
+    }
+
+    /// Gives a range's pages back. On success it reads as zeros; some sandboxes cannot do this.
+    pub fn discard(&self, offset: u64, len: u64) -> io::Result<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(retry_on_intr(|| fs::fallocate(&self.0, flags, offset, len))?)
+    }
+
+    /// Maps a range for reading and writing. `offset` is a multiple of the page size.
+    pub fn map(&self, offset: u64, len: usize) -> io::Result<Mapping> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start = unsafe { mm::mmap(null_mut(), len, access, MapFlags::SHARED, &self.0, offset) }?;
+        Ok(Mapping { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+    }
+}
+
+impl From<OwnedFd> for SharedFile {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor)
+    }
+}
+
+impl From<SharedFile> for OwnedFd {
+    fn from(file: SharedFile) -> Self {
+        file.0
+    }
+}
+
+impl AsFd for SharedFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A mapped range. It gives only a raw pointer, since other processes may be writing there.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and this type never touches its bytes.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range came from `mmap` and is unmapped once.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_mappings_of_a_sparse_file_share_bytes_until_they_are_discarded() {
+        let (file, far, page) = (SharedFile::create("test").unwrap(), 1 << 40, page_size());
+        file.resize(far * 2).unwrap();
+        file.reserve(far, page as u64).unwrap();
+        let (first, second) = (file.map(far, page).unwrap(), file.map(far, page).unwrap());
+        // SAFETY: both mappings are a page long, and nothing else uses them.
+        unsafe {
+            first.start().write_volatile(7);
+            assert_eq!(second.start().read_volatile(), 7);
+            file.discard(far, page as u64).unwrap();
+            assert_eq!(second.start().read_volatile(), 0);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Facts about this process and its threads.
+
+use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+use std::ffi::{CStr, OsStr};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+/// A non-zero number that no other live thread of this process has. It costs one instruction.
+#[inline(always)]
+pub fn thread_token() -> usize {
+    let token: usize;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the TLS ABI keeps the thread pointer's own value at offset 0.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) token, options(nostack, pure, readonly, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: this reads the thread pointer register, which user code may do.
+    unsafe {
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) token, options(nostack, pure, nomem, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    // SAFETY: `pthread_self` cannot fail.
+    unsafe {
+        token = libc::pthread_self() as usize;
+    }
+    token
+}
+
+/// Whether `fence_all_threads` works here (Linux 4.14, and not filtered).
+pub fn can_fence_all_threads() -> bool {
+    membarrier_query().contains_command(MembarrierCommand::PrivateExpedited)
+}
+
+/// Makes every thread of this process pass a full memory fence. The first call can take milliseconds.
+pub fn fence_all_threads() -> bool {
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
+        && membarrier(MembarrierCommand::PrivateExpedited).is_ok()
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn_quiet_thread(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<()>> {
+    // SAFETY: the sets are plain data, filled before use, and the caller's mask is put back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        thread
+    }
+}
+
+/// Whether the other end of a Unix socket belongs to this user.
+pub fn is_same_user(socket: impl AsFd) -> bool {
+    // Not rustix's call: its PID type cannot hold the 0 that a peer in another namespace has.
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
+    let socket = socket.as_fd().as_raw_fd();
+    // SAFETY: `peer` is as long as `len` says.
+    let status =
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len) };
+    status == 0 && peer.uid == rustix::process::geteuid().as_raw()
+}
+
+/// A number that nobody can guess.
+pub fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    // The standard library seeds this from the kernel, with fallbacks for old and confined ones.
+    RandomState::new().hash_one(std::process::id())
+}
+
+/// The name of this host. Nothing is resolved.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The shared library or program that holds this code.
+pub fn own_file() -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills plain data, and its name lives as long as this code is loaded.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(own_file as *const libc::c_void, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| PathBuf::from(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes())))
+    };
+    // For a program the loader knows only `argv[0]`.
+    let library = name.filter(|name| name.file_name().is_some_and(|file| file.to_string_lossy().contains(".so")));
+    library.and_then(|name| name.canonicalize().ok()).or_else(|| std::env::current_exe().ok())
+}
+
+/// The `rankwire` program that goes with this code: in the same installed tree, else on the path.
+pub fn rankwire_program() -> Option<PathBuf> {
+    let folder = own_file().and_then(|file| file.parent().map(PathBuf::from));
+    let beside = folder.into_iter().flat_map(|folder| [folder.join("../bin"), folder]);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    beside.chain(std::env::split_paths(&path)).map(|folder| folder.join("rankwire")).find(|file| file.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn live_threads_have_different_tokens() {
+        assert_ne!(std::thread::spawn(thread_token).join().unwrap(), thread_token());
+    }
+
+    #[test]
+    fn a_program_finds_its_own_file() {
+        assert_eq!(own_file(), std::env::current_exe().ok());
+    }
+}
