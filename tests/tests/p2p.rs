@@ -1,0 +1,8 @@
+//! Point-to-point communication, with derived datatypes and with threads.
+
+use rankwire_tests::Suite;
+
+#[test]
+fn point_to_point() {
+    Suite::area("p2p").run();
+}
