@@ -6,3 +6,13 @@ use rankwire_tests::Suite;
 fn point_to_point() {
     Suite::area("p2p").run();
 }
+
+#[test]
+fn derived_datatypes() {
+    Suite::area("datatype").run();
+}
+
+#[test]
+fn threads() {
+    Suite::area("threads").run();
+}

@@ -1,4 +1,5 @@
 /* Message contents that depend on a seed and on the position, so that a lost, swapped or shifted piece shows. */
+#pragma once
 #include "check.h"
 
 enum { GUARD = 64, UNTOUCHED = 0xEE };

@@ -1,0 +1,51 @@
+/* Types cost constant memory, however many are made and however many regular blocks they have; deep nesting is an error.
+ * ranks: 1
+ * scope: rankwire
+ */
+#include "check.h"
+
+static void churn(int count) {
+    for (int i = 0; i < count; i++) {
+        MPI_Datatype type;
+        MPI_Type_vector(2 + i % 7, 1, 3, MPI_INT, &type);
+        MPI_Type_commit(&type);
+        MPI_Type_free(&type);
+    }
+}
+
+static void a_billion_blocks(void) {
+    MPI_Datatype row, cube;
+    MPI_Count bytes;
+    int out[2] = {7, 8}, in[4] = {0};
+    MPI_Type_vector(1000000, 1, 2, MPI_INT, &row);
+    MPI_Type_vector(1000, 1, 3, row, &cube);
+    MPI_Type_commit(&cube);
+    MPI_Type_size_c(cube, &bytes);
+    CHECK_EQ(bytes, 4000000000);
+    MPI_Sendrecv(out, 2, MPI_INT, 0, 0, in, 1, cube, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    CHECK(in[0] == 7 && in[1] == 0 && in[2] == 8);
+}
+
+static void nesting_ends_in_an_error(void) {
+    MPI_Datatype type = MPI_INT, deeper;
+    int depth = 0, error;
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    while (!(error = MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_CHAR, type}, &deeper))) {
+        CHECK(++depth < 100000);
+        type = deeper;
+    }
+    CHECK(depth >= 32);
+    CHECK_ERROR(error, MPI_ERR_TYPE);
+    CHECK_ERROR(MPI_Type_commit(&type), MPI_SUCCESS);
+}
+
+int main(void) {
+    check_init();
+    churn(1000);
+    long before = check_resident_kib();
+    churn(check_small() ? 20000 : 1000000);
+    a_billion_blocks();
+    CHECK(check_resident_kib() - before < 1024);
+    nesting_ends_in_an_error();
+    return MPI_Finalize();
+}
