@@ -1,0 +1,137 @@
+//! The collectives that combine data. Each reads input block 0 and writes output block 0.
+
+use super::{Planner, Thresholds, Vector};
+use crate::algorithm::node_fold::{self, even_slice};
+use crate::algorithm::{direct, node_tree, pipelined_tree, prefix};
+use crate::nodes::{Partition, Team};
+use crate::{Plan, Span};
+
+/// One rank's view of a reduction; its methods plan one piece.
+struct Reduction<'a> {
+    /// Nodes, or runs if the operator does not commute.
+    parts: &'a Partition,
+    local: Team<'a>,
+    me: usize,
+    element: usize,
+    thresholds: &'a Thresholds,
+}
+
+impl<'a> Planner<'a> {
+    fn reduction(&self, vector: Vector) -> Reduction<'a> {
+        let parts = if vector.commutative { self.nodes.by_node() } else { self.nodes.by_run() };
+        Reduction {
+            parts,
+            local: parts.local(self.me),
+            me: self.me,
+            element: vector.element,
+            thresholds: self.thresholds,
+        }
+    }
+
+    fn by_piece(self, vector: Vector, mut piece: impl FnMut(&mut Plan, Span, Span)) {
+        let (input, output) = (Span::input(0, vector.bytes), Span::output(0, vector.bytes));
+        self.plan.in_pieces(vector.bytes, vector.piece(self.thresholds.reduction_piece), |plan, range| {
+            piece(plan, input.part(range.clone()), output.part(range));
+        });
+    }
+
+    pub fn reduce(self, root: usize, vector: Vector) {
+        let reduction = self.reduction(vector);
+        self.by_piece(vector, |plan, input, output| reduction.reduce(plan, root, input, output));
+    }
+
+    pub fn allreduce(self, vector: Vector) {
+        let reduction = self.reduction(vector);
+        self.by_piece(vector, |plan, input, output| reduction.allreduce(plan, input, output));
+    }
+
+    pub fn scan(self, vector: Vector, inclusive: bool) {
+        let (runs, me) = (self.nodes.by_run(), self.me);
+        self.by_piece(vector, |plan, input, output| prefix::scan(plan, runs, me, inclusive, input, output));
+    }
+
+    /// Rank `r` gets bytes `starts[r]..starts[r + 1]` of the result.
+    pub fn reduce_scatter(self, vector: Vector, starts: &[usize]) {
+        let reduction = self.reduction(vector);
+        let everyone = self.nodes.by_run().everyone(self.me);
+        let input = Span::input(0, vector.bytes);
+        let output = Span::output(0, starts[self.me + 1] - starts[self.me]);
+        if reduction.parts.count() == 1 {
+            let longest = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+            let piece = vector.piece(self.thresholds.reduction_piece / everyone.len());
+            return self.plan.in_pieces(longest, piece, |plan, range| {
+                let slice = |rank: usize| input.part(starts[rank]..starts[rank + 1]).clip(range.clone());
+                node_fold::in_slices(plan, everyone, slice, output.clip(range.clone()));
+            });
+        }
+        self.plan.in_pieces(vector.bytes, vector.piece(self.thresholds.reduction_piece), |plan, range| {
+            let result = plan.reserve(range.len());
+            reduction.reduce(plan, 0, input.part(range.clone()), result);
+            let share = |rank: usize| result.overlap(range.start, starts[rank]..starts[rank + 1]);
+            direct::scatter(plan, everyone, 0, share, output.overlap(starts[self.me], range.clone()));
+        });
+    }
+}
+
+impl Reduction<'_> {
+    /// Whether each rank of the node should fold a slice of `len` bytes. Two ranks gain nothing by it.
+    fn sliced(&self, len: usize) -> bool {
+        self.local.len() > 2 && len >= self.thresholds.sliced_fold
+    }
+
+    fn slice(&self, span: Span, member: usize) -> Span {
+        span.part(even_slice(span.len, self.element, self.local.len(), member))
+    }
+
+    /// Folds the node's inputs at member `owner`, and returns where the owner then has the value.
+    fn fold_node(&self, plan: &mut Plan, owner: usize, input: Span, into: Span) -> Span {
+        let local = self.local;
+        if local.len() == 1 && self.parts.count() > 1 {
+            return input;
+        }
+        if self.sliced(input.len) {
+            let mine = self.slice(if local.me == owner { into } else { input }, local.me);
+            let mine = if local.me == owner { mine } else { plan.reserve(mine.len) };
+            node_fold::in_slices(plan, local, |member| self.slice(input, member), mine);
+            direct::gather(plan, local, owner, mine, |member| self.slice(into, member));
+        } else {
+            node_fold::at_owner(plan, local, owner, input, into);
+        }
+        into
+    }
+
+    fn reduce(&self, plan: &mut Plan, root: usize, input: Span, output: Span) {
+        let home = self.parts.part_of(self.me);
+        let delegate = self.parts.delegate(home, root);
+        let into = if self.me == delegate && self.me != root { plan.reserve(input.len) } else { output };
+        let value = self.fold_node(plan, self.parts.local(delegate).me, input, into);
+        if self.me == delegate && self.parts.count() > 1 {
+            let delegates: Vec<usize> = (0..self.parts.count()).map(|part| self.parts.delegate(part, root)).collect();
+            node_tree::reduce(plan, Team { ranks: &delegates, me: home }, self.parts.part_of(root), value, into);
+        }
+    }
+
+    fn allreduce(&self, plan: &mut Plan, input: Span, output: Span) {
+        let local = self.local;
+        if self.parts.count() == 1 {
+            if self.sliced(input.len) {
+                let mine = self.slice(output, local.me);
+                node_fold::in_slices(plan, local, |member| self.slice(input, member), mine);
+                let slice = |member| self.slice(output, member);
+                return direct::exchange(plan, local, self.thresholds.window, |_| mine, slice);
+            } else if local.len() <= self.thresholds.few_ranks {
+                return node_fold::everywhere(plan, local, input, output);
+            }
+        }
+        let value = self.fold_node(plan, 0, input, output);
+        if local.me == 0 && self.parts.count() > 1 {
+            let leaders = self.parts.leaders(self.me);
+            if input.len >= self.thresholds.halving && leaders.len() > 3 {
+                node_tree::allreduce_halving(plan, leaders, self.element, value, output);
+            } else {
+                node_tree::allreduce_doubling(plan, leaders, value, output);
+            }
+        }
+        pipelined_tree::from_leader(plan, local, output);
+    }
+}
