@@ -1,0 +1,106 @@
+//! The entries of `crates/capi`: one Rust function for each C function, shared by its large form and by both binary
+//! interfaces. An entry takes every argument widened to 64 bits, converts each to the type that its server asks for,
+//! and hands a failure to the right error handler.
+
+use crate::{Abi, Chapters, Direction, Form, Function, Parameter, Spec, camel_case};
+
+impl Spec {
+    pub fn entries(&self, chapters: &Chapters) -> String {
+        let exported = self.functions.iter().filter(|function| chapters.exports(function));
+        exported.map(|function| self.entry(function, chapters.server(function))).collect()
+    }
+
+    fn entry(&self, function: &Function, server: Option<&str>) -> String {
+        let name = &function.name;
+        let inline = if function.has("hot") { "#[inline(always)]\n" } else { "" };
+        let parameters: String = (0..function.parameters.len()).map(|index| format!(", a{index}: i64")).collect();
+        let result = match function.flag("returns") {
+            None => "i32",
+            Some("double") => "f64",
+            Some(_) => "i64",
+        };
+        let body = self.body(function, server);
+        format!("{inline}pub unsafe fn {name}(form: Form{parameters}) -> {result} {{\n{body}\n}}\n")
+    }
+
+    fn body(&self, function: &Function, server: Option<&str>) -> String {
+        let name = &function.name;
+        let raise = format!("raise(form, {name:?}, {}, error)", self.culprit(function));
+        let Some(server) = server else {
+            return format!("let error = unwritten(); Mpi::anytime(form).{raise}");
+        };
+        if function.has("returns") {
+            let arguments: Vec<_> = (0..function.parameters.len()).map(|index| format!("a{index}")).collect();
+            return format!("{server}({}).into()", arguments.join(", "));
+        }
+        let (enter, context, fail) = if function.has("lockless") {
+            (String::new(), "form.abi", format!("Mpi::anytime(form).{raise}"))
+        } else if function.has("tool") {
+            ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", "ToolError::code(error, form.abi)".into())
+        } else if function.has("anytime") {
+            ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", format!("mpi.{raise}"))
+        } else {
+            let refuse = format!("return not_running(form, {name:?})");
+            let enter = format!("let Some(mut mpi) = Mpi::running(form, {name:?}) else {{ {refuse} }};");
+            (enter, "&mut mpi", format!("mpi.{raise}"))
+        };
+        let conversions: String =
+            function.parameters.iter().enumerate().map(|(index, each)| self.conversion(index, each)).collect();
+        let call = format!("{server}({context}, {})", arguments(function).join(", "));
+        format!("{enter}\nlet outcome = (|| {{\n{conversions}{call}\n}})();\n")
+            + &format!("match outcome {{ Ok(()) => 0, Err(error) => {fail} }}")
+    }
+
+    fn conversion(&self, index: usize, parameter: &Parameter) -> String {
+        let meaning = self.meaning(&parameter.meaning);
+        let wide = |abi, large| !self.is_narrow(&parameter.meaning, abi, large);
+        let wide = match (wide(Abi::Mpich, false), wide(Abi::Mpich, true), wide(Abi::Standard, false)) {
+            (true, _, _) => "true",
+            (_, true, _) => "form.large",
+            (_, _, true) => "form.abi.standard",
+            _ => "false",
+        };
+        let kind = match meaning.mpich_handle {
+            Some(_) => format!("Some(Kind::{})", camel_case(&parameter.meaning)),
+            None => "None".into(),
+        };
+        let (name, class) = (&parameter.name, camel_case(&meaning.error_class));
+        let described = format!("&Parameter {{ name: {name:?}, class: ErrorClass::{class}, kind: {kind} }}");
+        format!("let v{index} = FromArg::from_arg(Arg::new(form.abi, a{index}, {wide}, {described}))?;\n")
+    }
+
+    /// The object whose error handler hears of a failure.
+    fn culprit(&self, function: &Function) -> String {
+        if function.has("errors") {
+            return "Culprit::Files".into();
+        }
+        let passed = |meanings: &[&str]| {
+            function.parameters.iter().enumerate().find(|(_, each)| {
+                meanings.contains(&each.meaning.as_str()) && each.direction != Some(Direction::Out) && !each.array
+            })
+        };
+        let Some((index, parameter)) = passed(&["comm", "win", "file", "session"]).or(passed(&["errhandler"])) else {
+            return "Culprit::Nobody".into();
+        };
+        let how = if parameter.by_pointer() { "At" } else { "Handle" };
+        format!("Culprit::{how}(Kind::{}, a{index})", camel_case(&parameter.meaning))
+    }
+}
+
+/// The converted arguments. The ones that differ between a function's forms become one `How`.
+fn arguments(function: &Function) -> Vec<String> {
+    let mut values: Vec<_> = (0..function.parameters.len()).map(|index| format!("v{index}")).collect();
+    let Some(form) = function.form else { return values };
+    let mut take = |meaning| {
+        let last = function.parameters[..values.len()].last().is_some_and(|last| last.meaning == meaning);
+        values.pop_if(|_| last)
+    };
+    let (request, status) = (take("request").unwrap_or_default(), take("status"));
+    let how = match form {
+        Form::Blocking => format!("How::Blocking({})", status.as_deref().unwrap_or("StatusOut::ignored(form.abi)")),
+        Form::Nonblocking => format!("How::Nonblocking({request})"),
+        Form::Persistent => format!("How::persistent({}, {request})", take("info").as_deref().unwrap_or("None")),
+    };
+    values.push(how);
+    values
+}
