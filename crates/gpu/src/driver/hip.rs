@@ -1,0 +1,225 @@
+//! What is particular to AMD's HIP runtime, versions 5, 6 and 7. A context is just a device here.
+
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
+use std::path::{Path, PathBuf};
+
+use libloading::os::unix::Library;
+
+use super::backend::Dialect;
+use super::calls::{Call, Status, call, table};
+use super::{Allocation, Attribute, Context, MemoryKind, Program, Rows, Vendor, hiprtc};
+use crate::error::code;
+use crate::{Error, Result};
+
+const COPY_DEFAULT: c_int = 4;
+const BUFFER_ID: c_int = 7;
+const INVALID_DEVICE: c_int = 101;
+
+table! {
+    Calls {
+        version(*mut c_int) = ["hipRuntimeGetVersion"];
+        take_last_error() = ["hipGetLastError"];
+        device(*mut c_int) = ["hipGetDevice"];
+        set_device(c_int) = ["hipSetDevice"];
+        pointer_attributes(*mut PointerAttributes, usize) = ["hipPointerGetAttributes"];
+        pointer_attribute(*mut u64, c_int, usize) = ["hipPointerGetAttribute"];
+        address_range(*mut usize, *mut usize, usize) = ["hipMemGetAddressRange"];
+        copy(usize, usize, usize, c_int, usize) = ["hipMemcpyAsync"];
+        copy_rows(usize, usize, usize, usize, usize, usize, c_int, usize) = ["hipMemcpy2DAsync"];
+        wait_for_value(usize, usize, u32, c_uint, u32) = ["hipStreamWaitValue32"];
+    }
+}
+
+/// `hipPointerAttribute_t`.
+#[derive(Default)]
+#[repr(C)]
+pub struct PointerAttributes {
+    memory_type: c_int,
+    device: c_int,
+    device_pointer: usize,
+    host_pointer: usize,
+    managed: c_int,
+    flags: c_uint,
+}
+
+pub struct Hip {
+    calls: Calls,
+    error_name: Call<unsafe extern "C" fn(c_int) -> *const c_char>,
+    version: (u32, u32),
+    path: PathBuf,
+}
+
+impl Hip {
+    pub fn new(library: &'static Library, path: &OsStr) -> Result<Self> {
+        let calls = Calls::bind(library, 0);
+        let mut number = 0;
+        // SAFETY: the output is a live local, and that is the prototype of `hipGetErrorName`.
+        let (_, error_name) =
+            unsafe { (call!(calls.version, &raw mut number), Call::find(library, &["hipGetErrorName"])) };
+        let version = match (number as u32 / 10_000_000, number as u32 / 100_000 % 100) {
+            // With no device, some versions will not even say which they are.
+            (0, _) => (major_in_name(Path::new(path)).unwrap_or(0), 0),
+            version => version,
+        };
+        if !(5..=7).contains(&version.0) {
+            let reason = format!("it is HIP {}.{}, and Rankwire knows 5, 6 and 7", version.0, version.1);
+            return Err(Error::NotInstalled { library: "libamdhip64", reason });
+        }
+        Ok(Self { calls, error_name, version, path: path.into() })
+    }
+
+    /// Whether a call that may well fail did not. A failure must not show in the program's `hipGetLastError`.
+    fn succeeded(&self, status: Status) -> bool {
+        if status.code != Some(0) {
+            // SAFETY: it takes no arguments.
+            let _ = unsafe { call!(self.calls.take_last_error) };
+        }
+        status.code == Some(0)
+    }
+
+    /// HIP 6 renumbered the memory types.
+    fn memory_kind(&self, attributes: &PointerAttributes) -> Option<MemoryKind> {
+        match (self.version.0, attributes.memory_type) {
+            _ if attributes.managed != 0 => Some(MemoryKind::Managed),
+            (5, 0) | (6.., 1) => Some(MemoryKind::Pinned),
+            (5, 1) | (6.., 2) => Some(MemoryKind::Device),
+            (5, 3 | 4) | (6.., 3 | 11) => Some(MemoryKind::Managed),
+            _ => None,
+        }
+    }
+}
+
+fn major_in_name(path: &Path) -> Option<u32> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    path.to_str()?.rsplit_once(".so.")?.1.split('.').next()?.parse().ok()
+}
+
+fn context(ordinal: c_int) -> Context {
+    Context { ordinal: ordinal as u32, raw: ordinal as usize }
+}
+
+impl Dialect for Hip {
+    const VENDOR: Vendor = Vendor::Rocm;
+    const LAUNCH_END: usize = 3;
+
+    fn version(&self) -> (u32, u32) {
+        self.version
+    }
+
+    fn missing_calls(&self) -> Vec<&'static str> {
+        self.calls.missing()
+    }
+
+    fn take_error(&self, code: c_int) -> String {
+        // SAFETY: the first takes no arguments; the second gives a static string for any code.
+        unsafe {
+            let _ = call!(self.calls.take_last_error);
+            let name = self.error_name.function.map_or(c"an unknown error", |name| CStr::from_ptr(name(code)));
+            name.to_string_lossy().into_owned()
+        }
+    }
+
+    fn lacks_hardware(&self, code: c_int) -> bool {
+        code == code::NO_DEVICE || code == INVALID_DEVICE
+    }
+
+    fn attribute_number(&self, attribute: Attribute) -> Option<c_int> {
+        Some(match attribute {
+            Attribute::CopyEngines => 2,
+            Attribute::MapsHostMemory => 3,
+            Attribute::ClockKilohertz => 5,
+            Attribute::ComputeMode => 6,
+            Attribute::ConcurrentManagedAccess => 9,
+            Attribute::DirectManagedAccessFromHost => 13,
+            Attribute::Integrated => 16,
+            Attribute::L2Bytes => 19,
+            Attribute::ComputeMajor => 23,
+            Attribute::ManagedMemory => 24,
+            Attribute::MaxPitch => 58,
+            Attribute::MemoryBusBits => 59,
+            Attribute::MemoryClockKilohertz => 60,
+            Attribute::ComputeMinor => 61,
+            Attribute::Multiprocessors => 63,
+            Attribute::PageableAccess => 65,
+            Attribute::UnifiedAddressing => 85,
+            Attribute::MemoryPools => 88,
+            Attribute::VirtualMemory if self.version.0 > 5 => 89,
+            Attribute::HostRegister if self.version.0 > 5 => 90,
+            Attribute::LargeBar => 10011,
+            Attribute::VirtualMemory | Attribute::HostRegister | Attribute::Mps => return None,
+        })
+    }
+
+    fn import_flags(&self) -> c_uint {
+        (self.version.0 > 5).into()
+    }
+
+    fn retain(&self, ordinal: u32) -> Result<Context> {
+        let context = context(ordinal as c_int);
+        self.within(context, || Ok(context))
+    }
+
+    unsafe fn release(&self, _: Context) {}
+
+    fn current(&self) -> Option<Context> {
+        let mut ordinal = 0;
+        // SAFETY: the output is a live local.
+        self.succeeded(unsafe { call!(self.calls.device, &raw mut ordinal) }).then(|| context(ordinal))
+    }
+
+    fn within<T>(&self, context: Context, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: the runtime checks the number.
+        let set_device = |context: Context| self.check(unsafe { call!(self.calls.set_device, context.raw as c_int) });
+        let before = self.current();
+        if before == Some(context) {
+            return work();
+        }
+        set_device(context)?;
+        let result = work();
+        before.map_or(Ok(()), set_device).and(result)
+    }
+
+    fn allocation(&self, address: usize) -> Option<Allocation> {
+        let mut attributes = PointerAttributes::default();
+        // SAFETY: the output is a live local.
+        let known = self.succeeded(unsafe { call!(self.calls.pointer_attributes, &raw mut attributes, address) });
+        let kind = self.memory_kind(&attributes).filter(|_| known)?;
+        let (mut id, mut base, mut size) = (0, 0, 0);
+        // SAFETY: the outputs are live locals, and stay zero on failure. The runtime writes 32 bits of the id.
+        unsafe {
+            self.succeeded(call!(self.calls.pointer_attribute, &raw mut id, BUFFER_ID, address));
+            self.succeeded(call!(self.calls.address_range, &raw mut base, &raw mut size, address));
+        }
+        if kind == MemoryKind::Pinned && attributes.host_pointer != 0 {
+            // The range is given as the device sees it.
+            base = base.wrapping_add(attributes.host_pointer).wrapping_sub(attributes.device_pointer);
+        }
+        let context = context(attributes.device.max(0));
+        Some(Allocation { kind, ordinal: context.ordinal, context: Some(context), id, base, size })
+    }
+
+    fn finish_blocking_copies(&self) -> Result<()> {
+        // Before 5.6, `hipMemcpy` always finished before it returned.
+        if self.version < (5, 6) { Ok(()) } else { Err(Error::Missing("setting for all blocking copies")) }
+    }
+
+    fn image(&self, program: &Program) -> Result<Vec<u8>> {
+        hiprtc::compile(&self.path, self.version.0, program, None)
+    }
+
+    unsafe fn copy(&self, stream: usize, to: usize, from: usize, len: usize) -> Status {
+        // SAFETY: the caller's contract.
+        unsafe { call!(self.calls.copy, to, from, len, COPY_DEFAULT, stream) }
+    }
+
+    unsafe fn copy_rows(&self, stream: usize, rows: Rows) -> Status {
+        let Rows { to, to_pitch, from, from_pitch, width, rows } = rows;
+        // SAFETY: the caller's contract.
+        unsafe { call!(self.calls.copy_rows, to, to_pitch, from, from_pitch, width, rows, COPY_DEFAULT, stream) }
+    }
+
+    unsafe fn wait_for_value(&self, stream: usize, address: usize, value: u32) -> Status {
+        // SAFETY: the caller's contract. No flags means "at least".
+        unsafe { call!(self.calls.wait_for_value, stream, address, value, 0, u32::MAX) }
+    }
+}
