@@ -2,7 +2,7 @@
  * ranks: 2 4
  * scope: standard
  */
-#include "threads.h"
+#include "threaded.h"
 
 static MPI_Comm parents[THREADS];
 

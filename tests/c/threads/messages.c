@@ -2,7 +2,7 @@
  * ranks: 1 2
  * scope: standard
  */
-#include "threads.h"
+#include "threaded.h"
 
 static int rounds;
 
