@@ -40,11 +40,14 @@ impl<const PACK: bool> Walk<'_, PACK> {
     /// Most calls stay within one element, and go straight to its node.
     #[inline(always)]
     unsafe fn stream(self, stream: &Vector, memory: *mut u8, skip: u64, packed: *mut u8, len: usize) {
+        if len == 0 {
+            return;
+        }
         // SAFETY: either call covers exactly the caller's bytes.
         unsafe {
             if skip + len as u64 > stream.item {
                 self.vector(stream, memory, skip, packed, len)
-            } else if len > 0 {
+            } else {
                 self.part(stream.child, memory, skip, packed, len)
             }
         }

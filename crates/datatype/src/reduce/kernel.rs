@@ -38,7 +38,7 @@ impl Reducer {
         Reducer::with(op, basic, Instructions::best())
     }
 
-    fn with(op: Op, basic: Basic, instructions: Instructions) -> Option<Reducer> {
+    pub(super) fn with(op: Op, basic: Basic, instructions: Instructions) -> Option<Reducer> {
         table::choose(op, basic, instructions).map(|(kernel, scale)| Reducer { kernel, scale: scale as u8, op, basic })
     }
 
@@ -96,7 +96,7 @@ pub enum Instructions {
 
 impl Instructions {
     #[inline]
-    fn best() -> Instructions {
+    pub fn best() -> Instructions {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             let wide = is_x86_feature_detected!("avx512bw")
@@ -142,7 +142,12 @@ unsafe fn vectorised<T: Copy, O: Operator<T>, const LANES: usize>(
     let whole = count - count % LANES;
     // SAFETY: the two ranges make up the caller's elements.
     unsafe {
-        steps::<T, O, LANES>(inputs, outputs, 0, whole);
+        match (inputs, outputs) {
+            _ if whole == 0 => {}
+            // The usual form gets a loop of its own, with its pointers in registers.
+            (&[left, right], &[out]) => steps::<T, O, LANES>(&[left, right], &[out], 0, whole),
+            _ => steps::<T, O, LANES>(inputs, outputs, 0, whole),
+        }
         steps::<T, O, 1>(inputs, outputs, whole, count);
     }
 }

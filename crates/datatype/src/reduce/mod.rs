@@ -5,5 +5,8 @@ mod half_float;
 mod kernel;
 mod operators;
 mod table;
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests;
 
 pub use kernel::Reducer;
