@@ -63,6 +63,10 @@ impl Kfd {
         Ok(Self { nodes, gpu_nodes })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.gpu_nodes.is_empty()
+    }
+
     pub fn gpus(&self, root: &Folder) -> Vec<Gpu> {
         let cards: Vec<_> = self.gpu_nodes.iter().map(|id| self.nodes[id].bus_id().map(BusId::card)).collect();
         let partition = |index: usize| {

@@ -3,6 +3,8 @@
 //! Nothing here makes a GPU context or moves data. A file or call that is missing gives an unknown value.
 
 mod amd;
+mod card;
+mod driver;
 mod model;
 mod nvidia;
 #[allow(unsafe_code)]
@@ -31,8 +33,15 @@ pub enum Error {
 impl Topology {
     pub fn of_this_machine() -> Result<Self, Error> {
         let root = Folder::new(Path::new("/"));
-        let cards = nvml::cards();
-        Self::assemble(&root, if cards.is_empty() { nvidia::cards_in(&root) } else { cards })
+        let (kfd, mut cards) = (amd::Kfd::read(&root)?, nvml::cards());
+        if cards.is_empty() {
+            cards = nvidia::cards_in(&root);
+        }
+        driver::complete(&mut cards, Vendor::Nvidia);
+        if kfd.is_empty() {
+            driver::complete(&mut cards, Vendor::Amd);
+        }
+        Self::assemble(&root, &kfd, &cards)
     }
 
     /// Reads a copy of another machine's `/sys` and `/proc`, and asks no driver.
@@ -41,15 +50,14 @@ impl Topology {
         if !root.join("sys").exists() && !root.join("proc").exists() {
             return Err(Error::NotATree(path.into()));
         }
-        Self::assemble(&root, nvidia::cards_in(&root))
+        Self::assemble(&root, &amd::Kfd::read(&root)?, &nvidia::cards_in(&root))
     }
 
-    fn assemble(root: &Folder, cards: Vec<nvidia::Card>) -> Result<Self, Error> {
-        let kfd = amd::Kfd::read(root)?;
+    fn assemble(root: &Folder, kfd: &amd::Kfd, cards: &[card::Card]) -> Result<Self, Error> {
         let mut gpus = kfd.gpus(root);
         let amd = gpus.len();
         check_count(amd + cards.len())?;
-        for card in &cards {
+        for card in cards {
             let mut gpu = card.gpu.clone();
             if let Some(bus_id) = gpu.bus_id {
                 pci::describe(&pci::card(root, bus_id), &mut gpu);
@@ -58,12 +66,10 @@ impl Topology {
         }
         gpus.iter_mut().enumerate().for_each(|(index, gpu)| gpu.index = index);
 
-        let link = |from: &Gpu, to: &Gpu| match (from.vendor, to.vendor) {
-            (Vendor::Amd, Vendor::Amd) => kfd.link(from.index, to.index),
-            (Vendor::Nvidia, Vendor::Nvidia) => {
-                nvidia::link(&cards[from.index - amd], &cards[to.index - amd], pci::link(root, from, to))
-            }
-            _ => Link { peer_access: Some(false), ..pci::link(root, from, to) },
+        let link = |from: &Gpu, to: &Gpu| match from.index.checked_sub(amd) {
+            _ if from.vendor != to.vendor => Link { peer_access: Some(false), ..pci::link(root, from, to) },
+            Some(card) => card::link(&cards[card], &cards[to.index - amd], pci::link(root, from, to)),
+            None => kfd.link(from.index, to.index),
         };
         let pairs = gpus.iter().flat_map(|from| gpus.iter().map(move |to| (from, to)));
         let links = pairs.filter(|(from, to)| from.index != to.index).map(|(from, to)| link(from, to)).collect();

@@ -9,7 +9,7 @@ use libloading::Library;
 
 use crate::{
     BusId, Gpu, MAX_NODES, Vendor,
-    nvidia::{Card, FarEnd},
+    card::{Card, FarEnd},
 };
 
 const MAX_NVLINKS: c_uint = 36;
