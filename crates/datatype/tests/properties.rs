@@ -91,7 +91,7 @@ fn documented_seek(words: &[i64], mut at: i64) -> i64 {
         if node[0] == 0 {
             (address, at, link) = (address + at / node[3] * node[2], at % node[3], node[4] as usize);
         } else {
-            let entry = node[2..].chunks(3).take(node[1] as usize).filter(|entry| entry[0] <= at).last().unwrap();
+            let entry = node[2..].chunks(3).take(node[1] as usize).rfind(|entry| entry[0] <= at).unwrap();
             (address, at, link) = (address + entry[1], at - entry[0], entry[2] as usize);
         }
     }

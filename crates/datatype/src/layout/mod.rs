@@ -8,6 +8,7 @@ mod nodes;
 mod seek;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use check::Summary;
 use nodes::{HEADER_WORDS, Node, PLAIN, Vector};
@@ -42,8 +43,9 @@ use crate::{Datatype, ErrorKind, Result};
 ///     }
 /// address += at;
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
+    id: u64,
     words: Box<[u64]>,
     summary: Summary,
     /// The endless stream of elements, as one vector with as little beneath it as possible.
@@ -87,7 +89,14 @@ impl Layout {
         {
             stream = Vector { count: u64::MAX, ..root };
         }
-        Some(Layout { words, summary, stream })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Some(Layout { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), words, summary, stream })
+    }
+
+    /// A key for caches: within a process, only a layout's clones share its id.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     pub fn as_bytes(&self) -> &[u8] {
