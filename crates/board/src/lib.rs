@@ -1,0 +1,37 @@
+//! Blocking collectives that run directly on one node's shared memory, with no messages.
+//!
+//! Each member writes only its own section of the board, and the others read it in place. All members number the
+//! *steps* of their calls alike. In a step a member may publish one *post*; it reuses a post's memory only when every
+//! member has said that it is done with that step. Data here is packed, contiguous and on the host.
+
+#[allow(unsafe_code)]
+mod layout;
+#[allow(unsafe_code)]
+mod movement;
+#[allow(unsafe_code)]
+mod protocol;
+#[allow(unsafe_code)]
+mod reduction;
+
+pub use protocol::{Board, Mismatch, Step, Turn, Waiter};
+
+/// How a board moves data. All members use the same values, `spins` aside. None changes a reduction's result.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Each member's room for posts that do not fit in a cache line. A multiple of 128.
+    pub ring_bytes: usize,
+    /// A long call is cut into about this many pieces, so that readers start early ...
+    pub pieces: usize,
+    /// ... but of no less than this many bytes for each reader,
+    pub least_piece: usize,
+    /// and no more than this, or than the ring allows.
+    pub most_piece: usize,
+    /// Up to this size each member folds the whole vector, in one round instead of two.
+    pub whole_fold: usize,
+    /// When the members' outputs together reach this size, they are written past the caches.
+    pub streaming: usize,
+    /// After a post, up to this much of the ring is fetched for the next one.
+    pub write_ahead: usize,
+    /// How often to look for a post before calling [`Waiter::wait_until`].
+    pub spins: u32,
+}

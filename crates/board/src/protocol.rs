@@ -1,0 +1,348 @@
+//! Posting, reading, reuse and waking.
+//!
+//! No wake-up is lost: a member that is about to wait first counts itself among the other's `watchers`, and a member
+//! that has stored anything fences and looks at its own `watchers` before it waits or returns.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use crate::Tuning;
+use crate::layout::{CELLS, INLINE, LINE, Label, Section, fetch_for_writing};
+
+pub type Step = u64;
+
+/// Another member gave the call a different size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    pub member: usize,
+    pub theirs: usize,
+    pub mine: usize,
+}
+
+/// What a board needs from the process that it runs in.
+pub trait Waiter {
+    type Error: From<Mismatch>;
+
+    /// Returns once `ready` is true, which only `member` can bring about. It may sleep until [`Waiter::wake`].
+    fn wait_until(&mut self, member: usize, ready: impl Fn() -> bool) -> Result<(), Self::Error>;
+
+    fn wake(&mut self, member: usize);
+
+    /// Copies past the caches, and completes the copy before any later store.
+    ///
+    /// # Safety
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    unsafe fn stream(from: *const u8, to: *mut u8, len: usize);
+}
+
+/// One member's view of a board.
+pub struct Board {
+    base: *mut u8,
+    stride: usize,
+    pub(crate) members: usize,
+    pub(crate) me: usize,
+    pub(crate) tuning: Tuning,
+    next_step: Step,
+    /// Every member is known to be done with the steps up to and including this one.
+    all_done: Step,
+    /// Bytes of the ring used so far, over all laps.
+    head: u64,
+    /// The steps and positions of the posts in the ring, oldest first.
+    posts: VecDeque<(Step, u64)>,
+    /// Room for a fold's inputs, one for each member.
+    pub(crate) operands: Box<[*const u8]>,
+}
+
+impl Board {
+    /// The size of the whole board.
+    pub fn bytes(members: usize, tuning: &Tuning) -> usize {
+        members * (size_of::<Section>() + tuning.ring_bytes)
+    }
+
+    /// # Safety
+    /// `base` is aligned to 128 and points at [`Board::bytes`] zeroed bytes that outlive the board. All members share
+    /// them and pass the same `members` and `tuning`, each with a different `me`.
+    pub unsafe fn new(base: *mut u8, members: usize, me: usize, tuning: Tuning) -> Board {
+        assert!(me < members && members > 1 && tuning.ring_bytes.is_multiple_of(2 * LINE));
+        assert!(4 * tuning.whole_fold <= tuning.ring_bytes);
+        assert!((8 * LINE * members..=Label::LONGEST_RING).contains(&tuning.ring_bytes));
+        Board {
+            base,
+            stride: Self::bytes(1, &tuning),
+            members,
+            me,
+            tuning,
+            next_step: 1,
+            all_done: 0,
+            head: 0,
+            posts: VecDeque::with_capacity(CELLS as usize),
+            operands: vec![std::ptr::null(); members].into(),
+        }
+    }
+
+    #[inline]
+    pub fn turn<'a, W: Waiter>(&'a mut self, waiter: &'a mut W) -> Turn<'a, W> {
+        Turn { board: self, waiter, mismatch: None }
+    }
+
+    /// The lifetime is free because the memory is not the board's own: see [`Board::new`].
+    #[inline]
+    fn section<'a>(&self, member: usize) -> &'a Section {
+        debug_assert!(member < self.members);
+        // SAFETY: within the memory given to `new`; a section is all atomics and `UnsafeCell`s.
+        unsafe { &*self.base.add(member * self.stride).cast() }
+    }
+
+    #[inline]
+    fn ring(&self, member: usize) -> *mut u8 {
+        self.base.wrapping_add(member * self.stride + size_of::<Section>())
+    }
+
+    /// The other members, starting after me so that no member is everyone's first.
+    #[inline]
+    pub(crate) fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        let (me, members) = (self.me, self.members);
+        (me + 1..me + members).map(move |member| if member < members { member } else { member - members })
+    }
+
+    /// How much of `len` to move in a step whose post has `shares` parts of that size. Whole cache lines and elements.
+    #[inline]
+    pub(crate) fn piece(&self, len: usize, shares: usize, element: usize) -> usize {
+        let Tuning { ring_bytes, pieces, least_piece, most_piece, .. } = self.tuning;
+        // A quarter of the ring: the posts of two turns of a pipeline are live, and the end of a lap may go unused.
+        if len <= least_piece && 4 * shares * len <= ring_bytes {
+            return len.max(1);
+        }
+        let unit = LINE / (1 << element.trailing_zeros()).min(LINE) * element;
+        let wanted = len.div_ceil(pieces).clamp(least_piece, most_piece).next_multiple_of(unit);
+        let room = ring_bytes / 4 / shares;
+        wanted.min(room - room % if room < unit { element } else { unit })
+    }
+}
+
+/// A post that has room, and is not yet published.
+pub(crate) struct Draft {
+    step: Step,
+    ring_offset: Option<usize>,
+    len: usize,
+    pub data: *mut u8,
+}
+
+/// One member's part in one call. Every member makes the same calls in the same order.
+pub struct Turn<'a, W: Waiter> {
+    pub(crate) board: &'a mut Board,
+    waiter: &'a mut W,
+    mismatch: Option<Mismatch>,
+}
+
+impl<W: Waiter> Turn<'_, W> {
+    /// Takes the next `count` steps, and returns the first.
+    #[inline]
+    pub fn take_steps(&mut self, count: usize) -> Step {
+        let first = self.board.next_step;
+        self.board.next_step += count as u64;
+        first
+    }
+
+    /// Publishes a few bytes for [`Turn::read_note`].
+    pub fn post_note(&mut self, step: Step, note: &[u8]) -> Result<(), W::Error> {
+        assert!(4 * note.len() <= self.board.tuning.ring_bytes);
+        // SAFETY: a slice is readable.
+        unsafe { self.post(step, note.as_ptr(), note.len(), note.len()) }
+    }
+
+    /// Waits for `member`'s note, and copies as much as fits. Returns the note's length.
+    pub fn read_note(&mut self, member: usize, step: Step, note: &mut [u8]) -> Result<usize, W::Error> {
+        assert!(member < self.board.members && 4 * note.len() <= self.board.tuning.ring_bytes);
+        let (data, len) = self.read_any(member, step)?;
+        // SAFETY: the post has `len` bytes, and its writer leaves them alone until this member is done.
+        unsafe { data.copy_to_nonoverlapping(note.as_mut_ptr(), len.min(note.len())) };
+        Ok(len)
+    }
+
+    /// Ends the call: this member is done with every step taken so far.
+    #[inline]
+    pub fn end(mut self) -> Result<(), W::Error> {
+        self.done_with(self.board.next_step - 1);
+        self.wake_watchers_for_certain();
+        self.mismatch.map_or(Ok(()), |mismatch| Err(mismatch.into()))
+    }
+
+    #[inline]
+    pub(crate) fn done_with(&mut self, step: Step) {
+        self.board.section(self.board.me).done.0.store(step, Release);
+    }
+
+    /// Finds room for `len` bytes, which is at most a quarter of the ring.
+    #[inline]
+    pub(crate) fn draft(&mut self, step: Step, len: usize) -> Result<Draft, W::Error> {
+        if step > self.board.all_done + CELLS {
+            self.wait_for_all(step - CELLS)?;
+        }
+        if len <= INLINE {
+            let data = self.board.section(self.board.me).cell(step).inline.get().cast();
+            return Ok(Draft { step, ring_offset: None, len, data });
+        }
+        let offset = self.ring_room(step, len)?;
+        Ok(Draft { step, ring_offset: Some(offset), len, data: self.board.ring(self.board.me).wrapping_add(offset) })
+    }
+
+    fn ring_room(&mut self, step: Step, len: usize) -> Result<usize, W::Error> {
+        let (ring, len) = (self.board.tuning.ring_bytes as u64, len.next_multiple_of(LINE) as u64);
+        let (mut start, mut offset) = (self.board.head, self.board.head % ring);
+        if offset + len > ring {
+            (start, offset) = (start + ring - offset, 0);
+        }
+        while let Some(&(oldest, position)) = self.board.posts.front() {
+            if oldest > self.board.all_done {
+                if position + ring >= start + len {
+                    break;
+                }
+                self.wait_for_all(oldest)?;
+            }
+            self.board.posts.pop_front();
+        }
+        self.board.posts.push_back((step, start));
+        self.board.head = start + len;
+        Ok(offset as usize)
+    }
+
+    #[inline]
+    pub(crate) fn publish(&mut self, draft: Draft, call_bytes: usize) {
+        let section = self.board.section(self.board.me);
+        let cell = section.cell(draft.step);
+        cell.label.store(Label::new(draft.ring_offset, call_bytes).0, Relaxed);
+        cell.step.store(draft.step, Release);
+        if draft.ring_offset.is_some() && draft.len <= self.board.tuning.write_ahead {
+            let next = draft.data.wrapping_add(draft.len.next_multiple_of(LINE));
+            (0..draft.len.div_ceil(LINE)).for_each(|line| fetch_for_writing(next.wrapping_add(line * LINE)));
+        }
+        self.wake_watchers();
+    }
+
+    /// # Safety
+    /// `from` is readable for `len` bytes.
+    #[inline]
+    pub(crate) unsafe fn post(
+        &mut self,
+        step: Step,
+        from: *const u8,
+        len: usize,
+        call_bytes: usize,
+    ) -> Result<(), W::Error> {
+        let draft = self.draft(step, len)?;
+        // SAFETY: the caller's contract; the draft has room, and nobody reads it yet.
+        unsafe { draft.data.copy_from_nonoverlapping(from, len) };
+        self.publish(draft, call_bytes);
+        Ok(())
+    }
+
+    /// Waits for `member`'s post. Returns its bytes, and the size of the call at that member.
+    #[inline]
+    pub(crate) fn read_any(&mut self, member: usize, step: Step) -> Result<(*const u8, usize), W::Error> {
+        let cell = self.board.section(member).cell(step);
+        self.wait_for(member, &cell.step, step)?;
+        let label = Label(cell.label.load(Relaxed));
+        let data = label.ring_offset().map_or(cell.inline.get().cast(), |at| self.board.ring(member).wrapping_add(at));
+        Ok((data, label.call_bytes()))
+    }
+
+    /// Waits for `member`'s post. If its size is not `call_bytes`, [`Turn::end`] will fail, and meanwhile the result
+    /// points at the start of a ring, where any piece can be read without harm.
+    #[inline]
+    pub(crate) fn read(&mut self, member: usize, step: Step, call_bytes: usize) -> Result<*const u8, W::Error> {
+        let (data, theirs) = self.read_any(member, step)?;
+        if theirs == call_bytes {
+            return Ok(data);
+        }
+        self.report(Mismatch { member, theirs, mine: call_bytes });
+        Ok(self.board.ring(self.board.me))
+    }
+
+    #[cold]
+    pub(crate) fn report(&mut self, mismatch: Mismatch) {
+        self.mismatch = Some(mismatch);
+    }
+
+    #[inline(never)]
+    fn wait_for_all(&mut self, step: Step) -> Result<(), W::Error> {
+        let mut slowest = self.board.section(self.board.me).done.0.load(Relaxed).max(step);
+        for member in self.board.others() {
+            let done = &self.board.section(member).done.0;
+            self.wait_for(member, done, step)?;
+            slowest = slowest.min(done.load(Acquire));
+        }
+        self.board.all_done = slowest;
+        Ok(())
+    }
+
+    /// Waits until `member` has raised `word` to `step`.
+    #[inline]
+    fn wait_for(&mut self, member: usize, word: &AtomicU64, step: Step) -> Result<(), W::Error> {
+        let mut spins = self.board.tuning.spins;
+        while word.load(Acquire) < step {
+            if spins == 0 {
+                return self.wait_long(member, word, step);
+            }
+            spins -= 1;
+            std::hint::spin_loop();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn wait_long(&mut self, member: usize, word: &AtomicU64, step: Step) -> Result<(), W::Error> {
+        let (awaits, watchers) = (&self.board.section(self.board.me).awaits.0, &self.board.section(member).watchers.0);
+        awaits.store(member as u32 + 1, Relaxed);
+        watchers.fetch_add(1, Release);
+        self.wake_watchers_for_certain();
+        let result = self.waiter.wait_until(member, || word.load(Acquire) >= step);
+        watchers.fetch_sub(1, Relaxed);
+        awaits.store(0, Relaxed);
+        result
+    }
+
+    #[inline]
+    fn wake_watchers_for_certain(&mut self) {
+        fence(SeqCst);
+        self.wake_watchers();
+    }
+
+    #[inline]
+    fn wake_watchers(&mut self) {
+        if self.board.section(self.board.me).watchers.0.load(Acquire) != 0 {
+            self.wake_each_watcher();
+        }
+    }
+
+    #[inline(never)]
+    fn wake_each_watcher(&mut self) {
+        for member in self.board.others() {
+            if self.board.section(member).awaits.0.load(Relaxed) as usize == self.board.me + 1 {
+                self.waiter.wake(member);
+            }
+        }
+    }
+
+    /// Copies into a call's output, of which each member has `output_bytes`.
+    ///
+    /// # Safety
+    /// `from` is readable and `to` writable for `len` bytes; they are equal or do not overlap.
+    #[inline]
+    pub(crate) unsafe fn deliver(&self, from: *const u8, to: *mut u8, len: usize, output_bytes: usize) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match from == to {
+                true => {}
+                false if self.streams(output_bytes) => W::stream(from, to, len),
+                false => from.copy_to_nonoverlapping(to, len),
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn streams(&self, output_bytes: usize) -> bool {
+        output_bytes * self.board.members >= self.board.tuning.streaming
+    }
+}
