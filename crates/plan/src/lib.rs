@@ -16,4 +16,4 @@ mod select;
 pub use algorithm::direct::{Neighbours, neighbour_exchange};
 pub use nodes::Nodes;
 pub use plan::{Area, Plan, Span, Step};
-pub use select::{Planner, Thresholds, Vector};
+pub use select::{Planner, Thresholds, Vector, reduce_local};

@@ -5,6 +5,8 @@
 mod movement;
 mod reduction;
 
+pub use reduction::reduce_local;
+
 use crate::{Nodes, Plan};
 
 /// Where the choices change. None of them changes the order of a reduction.

@@ -28,26 +28,21 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn by_piece(self, vector: Vector, mut piece: impl FnMut(&mut Plan, Span, Span)) {
-        let (input, output) = (Span::input(0, vector.bytes), Span::output(0, vector.bytes));
-        self.plan.in_pieces(vector.bytes, vector.piece(self.thresholds.reduction_piece), |plan, range| {
-            piece(plan, input.part(range.clone()), output.part(range));
-        });
-    }
-
     pub fn reduce(self, root: usize, vector: Vector) {
         let reduction = self.reduction(vector);
-        self.by_piece(vector, |plan, input, output| reduction.reduce(plan, root, input, output));
+        by_piece(self.plan, vector, self.thresholds, |plan, input, output| reduction.reduce(plan, root, input, output));
     }
 
     pub fn allreduce(self, vector: Vector) {
         let reduction = self.reduction(vector);
-        self.by_piece(vector, |plan, input, output| reduction.allreduce(plan, input, output));
+        by_piece(self.plan, vector, self.thresholds, |plan, input, output| reduction.allreduce(plan, input, output));
     }
 
     pub fn scan(self, vector: Vector, inclusive: bool) {
         let (runs, me) = (self.nodes.by_run(), self.me);
-        self.by_piece(vector, |plan, input, output| prefix::scan(plan, runs, me, inclusive, input, output));
+        by_piece(self.plan, vector, self.thresholds, |plan, input, output| {
+            prefix::scan(plan, runs, me, inclusive, input, output)
+        });
     }
 
     /// Rank `r` gets bytes `starts[r]..starts[r + 1]` of the result.
@@ -134,4 +129,17 @@ impl Reduction<'_> {
         }
         pipelined_tree::from_leader(plan, local, output);
     }
+}
+
+/// `MPI_Reduce_local`: `output = input op output`.
+pub fn reduce_local(plan: &mut Plan, vector: Vector, thresholds: &Thresholds) {
+    by_piece(plan, vector, thresholds, |plan, input, output| plan.fold([input, output], output));
+}
+
+/// Calls `piece` with each matching part of the input and the output.
+fn by_piece(plan: &mut Plan, vector: Vector, thresholds: &Thresholds, mut piece: impl FnMut(&mut Plan, Span, Span)) {
+    let (input, output) = (Span::input(0, vector.bytes), Span::output(0, vector.bytes));
+    plan.in_pieces(vector.bytes, vector.piece(thresholds.reduction_piece), |plan, range| {
+        piece(plan, input.part(range.clone()), output.part(range));
+    });
 }

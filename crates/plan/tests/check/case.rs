@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rankwire_plan::{Thresholds, Vector};
+use rankwire_plan::{Area, Thresholds, Vector};
 
 use crate::machine::{self, Process, Symbol, UNSET, combine};
 
@@ -82,6 +82,9 @@ impl Case {
         for me in 0..self.ranks {
             let mut process = Process::default();
             let buffers = prepare(me, &mut process);
+            if (self.seed as usize + me).is_multiple_of(3) {
+                process.plan.stage_folds(|area| area == Area::Scratch);
+            }
             lay_out(me, &mut process, &buffers);
             processes.push(process);
             expected.push(buffers.outputs);

@@ -3,6 +3,8 @@
 //! The steps of a round may run in any order or at once, and all finish before the next round starts. No step writes
 //! what another step of its round touches. Messages between two ranks match in the order of their steps.
 
+mod rewrite;
+
 use std::ops::Range;
 
 /// Memory that a plan names. A side of a call has one block, or one for each rank or neighbour.
@@ -106,28 +108,6 @@ impl Plan {
     /// The size of [`Area::Scratch`].
     pub fn scratch_bytes(&self) -> usize {
         self.scratch
-    }
-
-    /// Makes a finished plan work from a copy of its input blocks, so that its output may overlap them in any way.
-    /// The other uses of `MPI_IN_PLACE`, where an input block is exactly an output block, need no such help.
-    pub fn detach_input(&mut self, block_sizes: impl Iterator<Item = usize>) {
-        let mut steps = std::mem::take(&mut self.steps);
-        self.scratch_in_use = self.scratch;
-        let copies: Vec<Span> = block_sizes.map(|len| self.reserve(len)).collect();
-        for (block, &copy) in copies.iter().enumerate() {
-            self.copy(Span::input(block, copy.len), copy);
-        }
-        self.wait();
-        let read_spans = steps.iter_mut().filter_map(|step| match step {
-            Step::Send { span, .. } | Step::Copy { from: span, .. } => Some(span),
-            _ => None,
-        });
-        for span in read_spans.chain(&mut self.operands) {
-            if let Area::Input(block) = span.area {
-                *span = copies[block].part(span.offset..span.offset + span.len);
-            }
-        }
-        self.steps.append(&mut steps);
     }
 
     pub(crate) fn reserve(&mut self, len: usize) -> Span {
