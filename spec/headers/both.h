@@ -4,6 +4,7 @@ typedef struct MPI_T_pvar_handle_t *MPI_T_pvar_handle;
 typedef struct MPI_T_pvar_session_t *MPI_T_pvar_session;
 typedef struct MPI_T_event_instance_t *MPI_T_event_instance;
 typedef struct MPI_T_event_registration_t *MPI_T_event_registration;
+typedef struct MPIX_Shared_array_s *MPIX_Shared_array;
 typedef int MPI_T_cb_safety;
 typedef int MPI_T_source_order;
 

@@ -5,6 +5,7 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Command;
 
 use rankwire_spec::Spec;
 
@@ -71,7 +72,21 @@ pub fn install(built: &Built, options: &Options) -> Result<()> {
             write(&lib.join(format!("pkgconfig/{name}.pc")), pkg_config(&interface).as_bytes(), DATA)?;
         }
     }
-    Ok(())
+    manual(options)
+}
+
+/// The program writes its own manual pages and shell completions, unless it is for a machine that this one is not.
+fn manual(options: &Options) -> Result<()> {
+    let (program, share) = (options.prefix.join("bin/rankwire"), options.prefix.join("share"));
+    match Command::new(program).arg("manual").arg(&share).output() {
+        Ok(output) if output.status.success() => Ok(()),
+        _ if options.target.is_some() => {
+            println!("For manual pages and completions, run `rankwire manual PREFIX/share` on the target machine.");
+            Ok(())
+        }
+        Ok(output) => Err(String::from_utf8_lossy(&output.stderr).into()),
+        Err(error) => Err(unwritable(&share, error).into()),
+    }
 }
 
 fn pkg_config(Interface { link_name, defines, .. }: &Interface) -> String {

@@ -33,6 +33,6 @@ impl Chapters {
 
     /// A function with no server is left out, unless mpi4py cannot be imported without it.
     pub(crate) fn exports(&self, function: &Function) -> bool {
-        self.server(function).is_some() || self.1.lines().any(|name| name == function.name)
+        function.has("refuses") || self.server(function).is_some() || self.1.lines().any(|name| name == function.name)
     }
 }

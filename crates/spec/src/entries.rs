@@ -26,6 +26,9 @@ impl Spec {
     fn body(&self, function: &Function, server: Option<&str>) -> String {
         let name = &function.name;
         let raise = format!("raise(form, {name:?}, {}, error)", self.culprit(function));
+        if let Some(what) = function.flag("refuses") {
+            return format!("tool::refusal(&Mpi::anytime(form), form.abi.T_ERR_INVALID_{what})");
+        }
         let Some(server) = server else {
             return format!("let error = unwritten(); Mpi::anytime(form).{raise}");
         };
@@ -36,7 +39,7 @@ impl Spec {
         let (enter, context, fail) = if function.has("lockless") {
             (String::new(), "form.abi", format!("Mpi::anytime(form).{raise}"))
         } else if function.has("tool") {
-            ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", "ToolError::code(error, form.abi)".into())
+            ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", "tool::ToolError::code(error, form.abi)".into())
         } else if function.has("anytime") {
             ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", format!("mpi.{raise}"))
         } else {
@@ -44,6 +47,8 @@ impl Spec {
             let enter = format!("let Some(mut mpi) = Mpi::running(form, {name:?}) else {{ {refuse} }};");
             (enter, "&mut mpi", format!("mpi.{raise}"))
         };
+        let returned = format!("error_code(form, {name:?}, error)");
+        let fail = if function.flag("errors") == Some("return") { returned } else { fail };
         let conversions: String =
             function.parameters.iter().enumerate().map(|(index, each)| self.conversion(index, each)).collect();
         let call = format!("{server}({context}, {})", arguments(function).join(", "));
@@ -71,7 +76,7 @@ impl Spec {
 
     /// The object whose error handler hears of a failure.
     fn culprit(&self, function: &Function) -> String {
-        if function.has("errors") {
+        if function.flag("errors") == Some("file") {
             return "Culprit::Files".into();
         }
         let passed = |meanings: &[&str]| {

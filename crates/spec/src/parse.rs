@@ -2,13 +2,13 @@
 
 use crate::{Constant, Direction, Function, Meaning, Parameter, Spec, Value, unprefixed};
 
-const FLAGS: [&str; 12] = [
+const FLAGS: [&str; 13] = [
     "large",
     "nonblocking",
     "persistent",
     "anytime",
     "lockless",
-    "tool",
+    "tool", "refuses",
     "hot",
     "returns",
     "errors",
