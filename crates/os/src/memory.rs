@@ -17,6 +17,12 @@ pub fn longest_file() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
+/// Memory and swap together, in bytes.
+pub fn total_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    (info.totalram + info.totalswap) as u64 * u64::from(info.mem_unit)
+}
+
 /// A sparse file in memory.
 #[derive(Debug)]
 pub struct SharedFile(OwnedFd);

@@ -1,0 +1,84 @@
+//! The receiving end of a ring.
+
+use crate::layout::{Header, LINE, OUTSIDE, Outside, PIPE_BYTES, Ring, sequence};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+
+/// The packet at the front of a ring. Its payload stays put until it is consumed.
+#[derive(Clone, Copy)]
+pub struct Packet {
+    pub header: Header,
+    pub payload: *const u8,
+    pub len: usize,
+    /// Which byte area holds the payload, and the position after it.
+    frees: Option<(usize, u32)>,
+}
+
+pub struct Reader {
+    ring: Ring,
+    pipes: *const u8,
+    received: u32,
+}
+
+impl Reader {
+    /// `pipes` is where this process maps the writer's first pipe; the others follow it.
+    pub fn new(ring: Ring, pipes: *const u8) -> Self {
+        Self { ring, pipes, received: 0 }
+    }
+
+    #[inline(always)]
+    pub fn has_packet(&self) -> bool {
+        self.ring.slot(self.received).stamp.load(Relaxed) >> 16 == sequence(self.received)
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Packet> {
+        let slot = self.ring.slot(self.received);
+        let stamp = slot.stamp.load(Acquire);
+        if stamp >> 16 != sequence(self.received) {
+            return None;
+        }
+        // SAFETY: the stamp shows that the writer has finished with the slot, and it waits for `consume`.
+        let (mut header, words) = slot.body.with(|body| unsafe {
+            let (context, source, tag) = ((*body).context, (*body).source, (*body).tag);
+            (Header { kind: stamp >> 8 & 0xff, context, source, tag, following: 0 }, &raw const (*body).words)
+        });
+        if stamp & 0xff != OUTSIDE {
+            return Some(Packet { header, payload: words.cast(), len: (stamp & 0xff) as usize, frees: None });
+        }
+        // SAFETY: as above; the stamp says what the words hold.
+        let Outside { following, len, position, area } = unsafe { words.cast::<Outside>().read() };
+        header.following = following;
+        let payload = match area as usize {
+            0 => self.ring.area.cast_const().wrapping_add((position & (self.ring.shape.area_bytes - 1)) as usize),
+            area => self.pipes.wrapping_add((area - 1) * PIPE_BYTES + position as usize % PIPE_BYTES),
+        };
+        let end = position.wrapping_add(len.next_multiple_of(LINE));
+        Some(Packet { header, payload, len: len as usize, frees: Some((usize::from(area != 0), end)) })
+    }
+
+    /// Gives the room of the packet just peeked back to the writer.
+    #[inline(always)]
+    pub fn consume(&mut self, packet: &Packet) {
+        self.received = self.received.wrapping_add(1);
+        let consumed = &self.ring.control().consumed;
+        if let Some((area, end)) = packet.frees {
+            consumed.bytes[area & 1].store(end, Release);
+        }
+        consumed.slots.store(self.received, Release);
+    }
+
+    /// Tells the writer whether it may skip the bell.
+    ///
+    /// A push does not fence, so one that races with `watch(false)` may skip the bell and yet be missed by the
+    /// reader's next look. The reader must therefore look once more, later.
+    pub fn watch(&self, watched: bool) {
+        self.ring.control().flags.watched.store(watched.into(), Relaxed);
+    }
+
+    /// Whether the writer has asked for room since the last call.
+    #[inline(always)]
+    pub fn writer_wants_room(&self) -> bool {
+        let starved = &self.ring.control().flags.starved;
+        starved.load(Relaxed) != 0 && starved.swap(0, Relaxed) != 0
+    }
+}

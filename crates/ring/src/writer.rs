@@ -1,0 +1,122 @@
+//! The sending end of a ring.
+
+use crate::layout::{Header, INLINE, LINE, OUTSIDE, Outside, PIPE_BYTES, Pipe, Ring, sequence};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+
+/// How far a byte area has been filled, and how far it was last seen to be emptied.
+#[derive(Default)]
+struct Extent {
+    head: u32,
+    tail: u32,
+}
+
+impl Extent {
+    /// Takes `len` bytes in one piece, skipping the area's end if they would straddle it.
+    #[inline(always)]
+    fn take(&mut self, len: u32, capacity: u32) -> Option<u32> {
+        let to_end = capacity - (self.head & (capacity - 1));
+        let position = self.head.wrapping_add(if len > to_end { to_end } else { 0 });
+        let end = position.wrapping_add(len.next_multiple_of(LINE));
+        (end.wrapping_sub(self.tail) <= capacity).then(|| {
+            self.head = end;
+            position
+        })
+    }
+}
+
+/// Pushes go by the room last seen, so that they touch no line that the reader writes; `refresh` looks again.
+pub struct Writer {
+    ring: Ring,
+    sent: u32,
+    /// The value of `sent` at which the slots seem full.
+    limit: u32,
+    own: Extent,
+    pipe: Extent,
+}
+
+impl Writer {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, sent: 0, limit: ring.shape.slots, own: Extent::default(), pipe: Extent::default() }
+    }
+
+    /// The longest payload that `push` takes.
+    #[inline]
+    pub fn longest(&self) -> usize {
+        self.ring.shape.area_bytes as usize / 2
+    }
+
+    /// Publishes a packet whose `len` payload bytes `fill` writes, or returns false for lack of room.
+    #[inline(always)]
+    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        if self.sent == self.limit {
+            return false;
+        }
+        if len <= INLINE && header.following == 0 {
+            self.publish(header, len as u32, fill);
+            return true;
+        }
+        let capacity = self.ring.shape.area_bytes;
+        let Some(position) = (len <= self.longest()).then(|| self.own.take(len as u32, capacity)).flatten() else {
+            return false;
+        };
+        fill(self.ring.area.wrapping_add((position & (capacity - 1)) as usize));
+        self.publish_outside(header, Outside { following: header.following, len: len as u32, position, area: 0 });
+        true
+    }
+
+    /// As `push`, for up to half a pipe. The pipe may differ from the last only while `pipe_is_empty`.
+    #[inline]
+    pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        if self.sent == self.limit || len > PIPE_BYTES / 2 {
+            return false;
+        }
+        let Some(position) = self.pipe.take(len as u32, PIPE_BYTES as u32) else { return false };
+        fill(pipe.start.wrapping_add(position as usize % PIPE_BYTES));
+        let outside = Outside { following: header.following, len: len as u32, position, area: pipe.number + 1 };
+        self.publish_outside(header, outside);
+        true
+    }
+
+    #[inline(always)]
+    fn publish_outside(&mut self, header: Header, outside: Outside) {
+        // SAFETY: the slot's payload field is longer than an `Outside`, and as aligned.
+        self.publish(header, OUTSIDE, |words| unsafe { words.cast::<Outside>().write(outside) });
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, header: Header, length: u32, fill: impl FnOnce(*mut u8)) {
+        let slot = self.ring.slot(self.sent);
+        // SAFETY: `sent` is short of `limit`, so the reader has finished with this slot.
+        slot.body.with_mut(|body| unsafe {
+            fill((&raw mut (*body).words).cast());
+            ((*body).context, (*body).source, (*body).tag) = (header.context, header.source, header.tag);
+        });
+        slot.stamp.store(sequence(self.sent) << 16 | header.kind << 8 | length, Release);
+        self.sent = self.sent.wrapping_add(1);
+    }
+
+    /// Learns how much the reader has consumed.
+    #[inline]
+    pub fn refresh(&mut self) {
+        let consumed = &self.ring.control().consumed;
+        self.limit = consumed.slots.load(Acquire).wrapping_add(self.ring.shape.slots);
+        self.own.tail = consumed.bytes[0].load(Acquire);
+        self.pipe.tail = consumed.bytes[1].load(Acquire);
+    }
+
+    /// As of the last `refresh`.
+    pub fn pipe_is_empty(&self) -> bool {
+        self.pipe.head == self.pipe.tail
+    }
+
+    /// Whether the reader polls this ring. If not, a push must be followed by ringing its bell.
+    #[inline(always)]
+    pub fn is_watched(&self) -> bool {
+        self.ring.control().flags.watched.load(Relaxed) != 0
+    }
+
+    /// Asks the reader to ring the writer's bell when it makes room.
+    pub fn ask_for_room(&self) {
+        self.ring.control().flags.starved.store(1, Relaxed);
+    }
+}
