@@ -14,8 +14,6 @@ pub enum Error {
     Compile(String),
     #[error("{wanted} more bytes of {what} would pass Rankwire's limit of {limit} bytes a rank")]
     Limit { what: &'static str, wanted: usize, limit: usize },
-    #[error("{0:#x} is no longer GPU memory: it was freed, or its device was reset")]
-    Gone(usize),
 }
 
 impl Error {
@@ -35,6 +33,7 @@ impl Error {
 pub(crate) mod code {
     pub const OUT_OF_MEMORY: i32 = 2;
     pub const NO_DEVICE: i32 = 100;
+    pub const NO_PEER_ACCESS: i32 = 217;
     pub const NOT_READY: i32 = 600;
     pub const PEER_ALREADY_ENABLED: i32 = 704;
 }

@@ -10,6 +10,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// Stands for a CUDA context that could not be made. Every call in it fails.
+    pub(crate) fn none(ordinal: u32) -> Self {
+        Self { ordinal, raw: 0 }
+    }
+
     /// The device's number in this process.
     pub fn ordinal(self) -> u32 {
         self.ordinal

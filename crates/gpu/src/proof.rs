@@ -1,0 +1,147 @@
+//! Proves, by content, that one device can use another's memory. Drivers report success and then deliver zeros,
+//! damage data or never finish, so nothing but a copy that has been checked counts.
+//!
+//! The owner fills the start of a *canary* allocation with a pattern, and the other side reads it back. Between
+//! different GPUs it also writes, by copy engine and by kernel.
+
+use std::time::{Duration, Instant};
+
+use crate::driver::{Context, Driver, Grid, Stream};
+use crate::{Error, Kernel};
+
+/// A whole driver block, so that exporting it shows nothing else.
+pub const CANARY_LEN: usize = 2 << 20;
+const PATTERN_LEN: usize = 16 << 10;
+/// A copy has hung once both have run out. Counting polls keeps a stopped process from being taken for a hang.
+const PATIENCE: (Duration, u32) = (Duration::from_secs(2), 500);
+
+/// Why memory cannot be mapped. The data must take another way.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} is off")]
+    Off(&'static str),
+    #[error("the GPUs are from different vendors")]
+    OtherVendor,
+    #[error("peer access is still being probed")]
+    Proving,
+    #[error("the driver denies peer access")]
+    Denied,
+    #[error("mapped memory reads as zeros")]
+    Zeros,
+    #[error("a test copy reported success and damaged the data")]
+    Corrupts,
+    #[error("a test copy never finished")]
+    Hangs,
+    #[error("{0}")]
+    Failed(String),
+    /// Other buffers of the same owner may still open.
+    #[error("one buffer did not open: {0}")]
+    Buffer(Error),
+}
+
+impl Refusal {
+    /// Whether every later buffer from the same owner and device will be refused too.
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self, Self::Proving | Self::Buffer(_))
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        if error.code() == Some(crate::error::code::NO_PEER_ACCESS) {
+            Self::Denied
+        } else {
+            Self::Failed(error.to_string())
+        }
+    }
+}
+
+fn pattern(seed: u64) -> Vec<u64> {
+    (1..=PATTERN_LEN as u64 / 8).map(|i| (seed ^ i).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1).collect()
+}
+
+/// Does one test at a time on a stream of its own.
+pub struct Prover {
+    driver: &'static dyn Driver,
+    stream: Stream,
+}
+
+impl Prover {
+    pub fn new(driver: &'static dyn Driver, context: Context) -> crate::Result<Self> {
+        Ok(Self { driver, stream: driver.create_stream(context)? })
+    }
+
+    /// # Safety
+    /// Here and below, `canary` is the address of [`CANARY_LEN`] bytes of device memory.
+    pub unsafe fn fill(&self, canary: usize, seed: u64) -> crate::Result<()> {
+        let words = pattern(seed);
+        // SAFETY: `words` outlives the wait.
+        unsafe { self.driver.copy(self.stream, canary, words.as_ptr() as usize, PATTERN_LEN) }?;
+        self.driver.synchronize(self.stream)
+    }
+
+    /// Checks memory on the prover's own GPU, where a copy cannot hang.
+    pub unsafe fn read(&self, canary: usize, seed: u64) -> Result<(), Refusal> {
+        let mut words = vec![0u64; PATTERN_LEN / 8];
+        // SAFETY: `words` outlives the wait.
+        unsafe { self.driver.copy(self.stream, words.as_mut_ptr() as usize, canary, PATTERN_LEN) }?;
+        self.driver.synchronize(self.stream)?;
+        match words == pattern(seed) {
+            true => Ok(()),
+            false if words.iter().all(|&word| word == 0) => Err(Refusal::Zeros),
+            false => Err(Refusal::Corrupts),
+        }
+    }
+
+    /// Checks another GPU's memory. Only a disposable process may do this: it frees nothing, and may leave a copy
+    /// running for ever.
+    pub unsafe fn read_and_write(&self, canary: usize, seed: u64) -> Result<(), Refusal> {
+        let (driver, stream, context) = (self.driver, self.stream, self.stream.context());
+        let local = driver.allocate(context, CANARY_LEN)?;
+        let kernel = Kernel::CopyWords.load(driver, context).ok().map(|(_, function)| function);
+        // Provers on different GPUs write to different places.
+        let place = driver.uuid(context.ordinal())?.iter().fold(0usize, |sum, &byte| (sum * 31 + byte as usize) % 63);
+        for (turn, kernel) in [None].into_iter().chain(kernel.map(Some)).enumerate() {
+            let copy = |to: usize, from: usize| {
+                let arguments = [to, from, PATTERN_LEN / 8];
+                let grid = Grid { blocks: [2, 1], threads: 256 };
+                // SAFETY: both lie in allocations that are never freed.
+                match kernel {
+                    Some(kernel) => unsafe { driver.launch(stream, kernel, grid, bytemuck::bytes_of(&arguments)) },
+                    // SAFETY: as above.
+                    None => unsafe { driver.copy(stream, to, from, PATTERN_LEN) },
+                }?;
+                self.finish()
+            };
+            let (first, second) = (local + 2 * turn * PATTERN_LEN, local + (2 * turn + 1) * PATTERN_LEN);
+            let remote = canary + (1 + 2 * place + turn) * PATTERN_LEN;
+            copy(first, canary)?;
+            // SAFETY: this lies in `local`.
+            unsafe { self.read(first, seed) }?;
+            copy(remote, first)?;
+            copy(second, remote)?;
+            // SAFETY: so does this.
+            unsafe { self.read(second, seed) }.map_err(|_| Refusal::Corrupts)?;
+        }
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<(), Refusal> {
+        let (start, mut polls) = (Instant::now(), 0);
+        while !self.driver.stream_done(self.stream)? {
+            polls += 1;
+            if start.elapsed() > PATIENCE.0 && polls > PATIENCE.1 {
+                return Err(Refusal::Hangs);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Prover {
+    fn drop(&mut self) {
+        // SAFETY: the stream is the prover's own.
+        let _ = unsafe { self.driver.destroy_stream(self.stream) };
+    }
+}
