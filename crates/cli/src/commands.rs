@@ -22,6 +22,9 @@ enum Command {
     /// Write the manual pages and completion scripts under a share folder
     #[command(hide = true)]
     Manual { share: PathBuf },
+    /// Test a copy between two GPUs, in a process that may be lost
+    #[command(hide = true)]
+    GpuProbe,
 }
 
 /// Every subcommand, with those that parse their own arguments.
@@ -44,6 +47,7 @@ pub fn run(mut args: Vec<OsString>) -> ExitCode {
     match Command::from_arg_matches(&describe().get_matches_from(args)).unwrap_or_else(|error| error.exit()) {
         Command::Info { json } => info::settings(json),
         Command::Completions { shell } => crate::print(&manual::completions(shell, describe())),
+        Command::GpuProbe => rankwire_gpu::run_probe(),
         Command::Manual { share } => manual::install(&share),
     }
 }
