@@ -1,0 +1,12 @@
+//! Memory as messages see it: the program's buffers, and what ranks on a node share.
+
+#[allow(unsafe_code)]
+mod buffer;
+#[allow(unsafe_code)]
+mod copy;
+mod shared;
+
+pub use buffer::Buffer;
+pub use copy::{copy_bytes, copy_past_cache, exceeds_cache};
+pub use shared::{SharedAddress, SharedMemory};
+pub(crate) use shared::{Slice, no_memory};

@@ -1,0 +1,138 @@
+//! Copying a host message straight between the two processes, each doing half.
+//!
+//! The kernel must pin every page, which on some machines costs more than the second copy that it saves.
+
+use super::RequestId;
+use super::wire::{Ask, Offer, method};
+use crate::naming::Peer;
+use crate::report::{Finding, Path};
+use crate::{Engine, Result};
+use rankwire_os::cross_copy;
+use rankwire_settings::Choice;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const CAPABILITY: &str = "cross-process copy";
+const FALLBACK: &str = "pipelined copy through shared memory";
+/// Below this, the system calls cost more than a copy.
+const SHORTEST: u64 = 64 << 10;
+
+/// Whether this rank may copy to and from one peer. It is tried once, and a later denial is final too.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Reach {
+    #[default]
+    Untried,
+    Proved(u32),
+    Denied,
+}
+
+/// Whether the kernel's copy pays on this machine, once measured.
+#[derive(Default)]
+pub(crate) struct Evidence(Option<bool>);
+
+impl Engine {
+    pub(super) fn prefers_single_copy(&mut self, id: RequestId, offer: &Offer) -> bool {
+        let request = &self.p2p.requests[id];
+        let peer = request.peer;
+        let fits = offer.address != 0 && request.remaining >= SHORTEST && request.buffer.contiguous().is_some();
+        fits && self.reach(peer).is_some() && (self.settings().single_copy == Choice::On || self.single_copy_pays())
+    }
+
+    /// The PID by which `peer`'s memory can be reached, proved by reading its secret.
+    pub fn reach(&mut self, peer: Peer) -> Option<u32> {
+        if let Reach::Untried = self.p2p.conversations.entry(peer).reach {
+            match self.try_to_reach(peer) {
+                Ok(pid) => {
+                    self.p2p.conversations.entry(peer).reach = Reach::Proved(pid);
+                    self.record(Finding::works(CAPABILITY, Some(peer), "the peer's secret word was read back"));
+                }
+                Err(reason) => self.deny(peer, reason),
+            }
+        }
+        if let Reach::Proved(pid) = self.p2p.conversations.entry(peer).reach { Some(pid) } else { None }
+    }
+
+    fn try_to_reach(&self, peer: Peer) -> Result<u32, String> {
+        if self.settings().single_copy == Choice::Off {
+            return Err("RANKWIRE_SINGLE_COPY is off".into());
+        }
+        let seat = self.transport.seat(peer).ok_or("the peer is on another node")?;
+        let (pid, [secret, address]) = (seat.desk().pid.load(Relaxed), &seat.desk().secret);
+        let mut word = 0u64;
+        // SAFETY: `word` is as long as the read.
+        unsafe { cross_copy::read(pid, address.load(Relaxed), (&raw mut word).cast(), size_of_val(&word)) }
+            .map_err(|error| format!("process_vm_readv: {error}"))?;
+        if word == secret.load(Relaxed) { Ok(pid) } else { Err("the peer is in another PID namespace".into()) }
+    }
+
+    fn deny(&mut self, peer: Peer, reason: String) {
+        self.p2p.conversations.entry(peer).reach = Reach::Denied;
+        let remedy = reason.contains("process_vm").then_some("allow it, in Docker with --cap-add SYS_PTRACE");
+        self.record(Finding { remedy, ..Finding::fails(CAPABILITY, Some(peer), reason, FALLBACK) });
+    }
+
+    fn single_copy_pays(&mut self) -> bool {
+        if let Some(pays) = self.p2p.single_copy.0 {
+            return pays;
+        }
+        let ratio = kernel_copy_slowdown();
+        let (pays, reason) = (ratio < 1.5, format!("the kernel's copy takes {ratio:.1} times as long as a plain one"));
+        let name = "cross-process copy speed";
+        self.record(if pays {
+            Finding::works(name, None, reason)
+        } else {
+            Finding::fails(name, None, reason, FALLBACK)
+        });
+        *self.p2p.single_copy.0.insert(pays)
+    }
+
+    pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer) -> Result<()> {
+        let request = &self.p2p.requests[id];
+        let (peer, len, to) = (request.peer, request.remaining, request.buffer.contiguous().unwrap_or(0));
+        // A sender that shares a core would only delay its half.
+        let mine = if self.is_crowded() { len } else { (len / 2) & !4095 };
+        if mine < len {
+            self.ask(id, method::WRITE, mine..len)?;
+        }
+        // SAFETY: the receive buffer is one host run of at least `len` bytes.
+        if self.copy_across(peer, |pid| unsafe { cross_copy::read(pid, offer.address, to as *mut u8, mine as usize) }) {
+            self.moved(id, mine, Path::SingleCopy)
+        } else {
+            self.ask(id, method::STREAM, 0..mine)
+        }
+    }
+
+    pub(super) fn write_to_peer(&mut self, id: RequestId, ask: &Ask) -> bool {
+        let request = &self.p2p.requests[id];
+        let Some(from) = request.buffer.contiguous().filter(|_| ask.end <= request.buffer.len()) else { return false };
+        let (from, len) = ((from + ask.start as usize) as *const u8, (ask.end - ask.start) as usize);
+        // SAFETY: the receiver has offered this range of its buffer, and waits to hear that it is filled.
+        self.copy_across(request.peer, |pid| unsafe { cross_copy::write(pid, ask.address + ask.start, from, len) })
+    }
+
+    fn copy_across(&mut self, peer: Peer, copy: impl FnOnce(u32) -> std::io::Result<()>) -> bool {
+        let Some(Err(error)) = self.reach(peer).map(copy) else { return self.reach(peer).is_some() };
+        self.deny(peer, format!("process_vm_readv or process_vm_writev stopped working: {error}"));
+        false
+    }
+}
+
+/// How many times longer the kernel takes to copy cached memory than this process does. It costs about 0.3 ms.
+fn kernel_copy_slowdown() -> f64 {
+    const LEN: usize = 256 << 10;
+    let (from, mut to) = (vec![1u8; LEN], vec![2u8; LEN]);
+    let mut best = |copy: &mut dyn FnMut(&mut [u8]) -> bool| {
+        let timed =
+            |_| Some(Instant::now()).filter(|_| copy(std::hint::black_box(&mut to))).map(|start| start.elapsed());
+        (0..3).filter_map(timed).min().unwrap_or(Duration::MAX).as_secs_f64()
+    };
+    // SAFETY: `to` is `LEN` long.
+    let kernel = best(&mut |to| {
+        unsafe { cross_copy::read(std::process::id(), from.as_ptr() as u64, to.as_mut_ptr(), LEN) }.is_ok()
+    });
+    let plain = best(&mut |to| {
+        to.copy_from_slice(&from);
+        true
+    });
+    kernel / plain.max(1e-9)
+}

@@ -1,0 +1,58 @@
+//! The ring that this rank writes to one peer.
+
+use super::node::{Seat, ring};
+use super::{INTRODUCTION_BIT, bit_for};
+use crate::memory::{SharedMemory, Slice};
+use crate::{Error, ErrorClass, Result};
+use rankwire_ring::{Header, Pipe, Ring, Shape, Writer};
+use std::rc::Rc;
+
+pub(crate) struct Outlet {
+    pub writer: Writer,
+    pub to: Seat,
+    /// The pipe that this ring has on loan.
+    pub pipe: Option<Pipe>,
+    bit: u64,
+    _memory: SharedMemory,
+}
+
+impl Outlet {
+    /// Makes a ring and tells the peer, which need not have started yet.
+    pub fn open(slice: &Rc<Slice>, shape: Shape, to: Seat) -> Result<Self> {
+        let mut memory = slice.allocate(shape.bytes() as u64)?;
+        let address = memory.address();
+        let number = to.node.introduce(to.number, address.job, address.offset).ok_or_else(|| {
+            Error::new(ErrorClass::Other, "too many ranks of other jobs are connecting to one that is outside MPI")
+        })?;
+        ring(&to.desk().bell, INTRODUCTION_BIT);
+        memory.outlive_owner();
+        // SAFETY: the memory is fresh and kept beside the writer; only the peer is told of it, and it reads.
+        let writer = Writer::new(unsafe { Ring::at(memory.start(), shape) });
+        Ok(Self { writer, to, pipe: None, bit: bit_for(number), _memory: memory })
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        let pushed = self.writer.push(header, len, fill);
+        self.announce(pushed)
+    }
+
+    #[inline]
+    pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        let pushed = self.writer.push_through(pipe, header, len, fill);
+        self.announce(pushed)
+    }
+
+    #[inline(always)]
+    fn announce(&self, pushed: bool) -> bool {
+        if pushed && !self.writer.is_watched() {
+            self.ring_bell();
+        }
+        pushed
+    }
+
+    #[cold]
+    fn ring_bell(&self) {
+        ring(&self.to.desk().bell, self.bit);
+    }
+}

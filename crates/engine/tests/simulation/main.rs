@@ -1,0 +1,113 @@
+//! Seeded simulations: many ranks stepped in one thread, in random order, with full rings and a slow network.
+#![allow(unsafe_code)]
+
+mod cluster;
+mod storage;
+mod traffic;
+
+use cluster::{Member, cluster, settle};
+use rankwire_engine::{Buffer, Mode, Path, Pattern, Rank, RequestId, Tag};
+use rankwire_settings::{Bytes, Choice, Settings};
+use storage::Storage;
+use traffic::Plan;
+
+fn bytes_by(members: &[Member], path: Path) -> u64 {
+    members.iter().flat_map(|member| member.engine.traffic()).map(|(_, traffic)| traffic.bytes(path)).sum()
+}
+
+#[test]
+fn messages_match_in_order_from_1_to_64_ranks() {
+    for ranks in 1..=64 {
+        let seed = u64::from(ranks);
+        let per_node = [ranks, 3, ranks, 1][ranks as usize % 4];
+        let mut members = cluster(ranks, per_node, seed, &Settings::default());
+        traffic::run(&mut members, &Plan { seed, messages: 150, longest: 16, devices: &[] });
+    }
+}
+
+#[test]
+fn messages_match_in_order_at_1024_ranks() {
+    let mut members = cluster(1024, 256, 1, &Settings::default());
+    traffic::run(&mut members, &Plan { seed: 1, messages: 3000, longest: 16, devices: &[] });
+}
+
+#[test]
+fn floods_of_short_messages_fill_the_rings_and_run_out_of_credit() {
+    let settings = Settings { unmatched_limit: Bytes(8 << 10), ..Settings::default() };
+    for seed in 0..4 {
+        let mut members = cluster(3, 2, seed, &settings);
+        traffic::run(&mut members, &Plan { seed, messages: 3000, longest: 11, devices: &[] });
+    }
+}
+
+#[test]
+fn long_messages_take_the_path_that_the_setting_names() {
+    for single_copy in [Choice::On, Choice::Off] {
+        let mut members = cluster(12, 11, 5, &Settings { single_copy, ..Settings::default() });
+        traffic::run(&mut members, &Plan { seed: 5, messages: 250, longest: 21, devices: &[] });
+        let can_reach = members[0].engine.reach(rankwire_engine::Peer(1)).is_some();
+        assert_eq!(bytes_by(&members, Path::SingleCopy) > 0, can_reach);
+        assert!(bytes_by(&members, Path::Network) > 0 && (single_copy == Choice::On || !can_reach));
+    }
+}
+
+fn send(member: &mut Member, to: u32, tag: i32, len: usize, mode: Mode) -> RequestId {
+    member.engine.send_owned(member.world.user(), Rank(to), Tag(tag), vec![tag as u8; len], mode).unwrap()
+}
+
+#[test]
+fn a_wildcard_source_keeps_each_senders_order() {
+    let mut members = cluster(20, 7, 3, &Settings::default());
+    for tag in 0..50 {
+        for member in &mut members[1..] {
+            let id = send(member, 0, tag, if tag % 7 == 0 { 40_000 } else { 8 }, Mode::Standard);
+            member.engine.release(id);
+        }
+    }
+    let mut next_tags = [0; 20];
+    for _ in 0..50 * 19 {
+        let Member { engine, world } = &mut members[0];
+        let id = engine.start_receive(world.user(), Pattern::ANY, Buffer::EMPTY).unwrap();
+        while !members[0].engine.is_complete(id) {
+            members.iter_mut().for_each(|member| _ = member.engine.progress().unwrap());
+        }
+        let status = members[0].engine.finish(id).status;
+        assert_eq!(status.tag.0, next_tags[status.source.0 as usize]);
+        next_tags[status.source.0 as usize] += 1;
+    }
+}
+
+#[test]
+fn past_the_limit_sends_wait_until_credit_is_granted() {
+    let mut members = cluster(2, 2, 0, &Settings { unmatched_limit: Bytes(64 << 10), ..Settings::default() });
+    let waiting = (0..100).find_map(|tag| {
+        let id = send(&mut members[0], 1, tag, 8192, Mode::Standard);
+        settle(&mut members);
+        (!members[0].engine.is_complete(id)).then_some((tag, id))
+    });
+    let (tag, id) = waiting.expect("the receiver held everything");
+    assert_eq!((tag, members[1].engine.unmatched_bytes()), (9, 9 * 8192));
+    members[1].engine.grant_credit().unwrap();
+    settle(&mut members);
+    assert!(members[0].engine.is_complete(id));
+
+    let Member { engine, world } = &mut members[1];
+    let mut storage = Storage::new(engine, &[0; 8192], false, None);
+    let buffer = storage.buffer(engine);
+    let id = engine.start_receive(world.user(), Pattern::exactly(Rank(0), Tag(tag)), buffer).unwrap();
+    settle(&mut members);
+    assert!(members[1].engine.is_complete(id) && storage.packed(&mut members[1].engine) == [9; 8192]);
+}
+
+#[test]
+fn an_unmatched_offer_can_be_cancelled_and_a_matched_one_cannot() {
+    let mut members = cluster(2, 2, 0, &Settings::default());
+    let ids = [1, 2].map(|tag| send(&mut members[0], 1, tag, 0, Mode::Synchronous));
+    let Member { engine, world } = &mut members[1];
+    engine.start_receive(world.user(), Pattern::exactly(Rank(0), Tag(2)), Buffer::EMPTY).unwrap();
+    ids.iter().for_each(|&id| members[0].engine.cancel(id).unwrap());
+    settle(&mut members);
+    assert_eq!(ids.map(|id| members[0].engine.finish(id).status.cancelled), [true, false]);
+    let Member { engine, world } = &mut members[1];
+    assert_eq!(engine.probe(world.user(), Pattern::ANY), None);
+}
