@@ -27,7 +27,7 @@ ALIAS = """#!/bin/sh
 self=$0
 [ -L "$self" ] && self=$(readlink -f "$self")
 case $self in */*) ;; *) self=./$self ;; esac
-exec "${{self%/*}}/rankwire" {name} "$@"
+exec "${{self%/*}}/rankwire" as {name} "$@"
 """
 
 
