@@ -28,7 +28,7 @@ DEVICE_CALL(NAME(cuMemHostRegister_v2, hipHostRegister), (uintptr_t address, siz
 DEVICE_CALL(NAME(cuMemHostUnregister, hipHostUnregister), (uintptr_t address), unpin(address))
 DEVICE_CALL(NAME(cuMemHostGetDevicePointer_v2, hipHostGetDevicePointer), (uintptr_t *mapped, uintptr_t host, unsigned),
             find(host) && find(host)->on_host() ? (*mapped = host, OK) : INVALID_VALUE)
-DEVICE_CALL(NAME(cuMemGetAddressRange_v2, hipMemGetAddressRange), (uintptr_t *base, size_t *size, uintptr_t address),
+DRIVER_CALL(NAME(cuMemGetAddressRange_v2, hipMemGetAddressRange), (uintptr_t *base, size_t *size, uintptr_t address),
             find(address) ? (*base = find(address)->base, *size = find(address)->size, OK) : NOT_FOUND)
 DEVICE_CALL(NAME(cuIpcGetMemHandle, hipIpcGetMemHandle), (IpcHandle *handle, uintptr_t address),
             export_memory(address, handle))

@@ -13,8 +13,9 @@ use crate::error::code;
 const HOST_MEMORY: u64 = 1;
 const UNIFIED_MEMORY: c_uint = 4;
 const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
+const MEMORY_TYPE: c_int = 2;
 /// Context, memory type, buffer id, managed, ordinal, range start, range size.
-const POINTER_ATTRIBUTES: [c_int; 7] = [1, 2, 7, 8, 9, 11, 12];
+const POINTER_ATTRIBUTES: [c_int; 7] = [1, MEMORY_TYPE, 7, 8, 9, 11, 12];
 
 table! {
     Calls {
@@ -65,6 +66,16 @@ pub struct Cuda(Calls);
 impl Cuda {
     pub fn new(library: &'static Library) -> Self {
         Self(Calls::bind(library, 0))
+    }
+
+    fn pointer_attributes<const N: usize>(&self, attributes: [c_int; N], address: usize) -> Option<[u64; N]> {
+        // The outputs differ in width; on a little-endian machine a zeroed word holds any of them.
+        let mut values = [0u64; N];
+        let outputs = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        // SAFETY: there is one output for each attribute.
+        let status =
+            unsafe { call!(self.0.pointer_attributes, N as c_uint, attributes.as_ptr(), outputs.as_ptr(), address) };
+        (status.code == Some(0)).then_some(values)
     }
 
     fn current_handle(&self) -> usize {
@@ -169,17 +180,12 @@ impl Dialect for Cuda {
     }
 
     fn allocation(&self, address: usize) -> Option<Allocation> {
-        // The outputs differ in width; on a little-endian machine a zeroed word holds any of them.
-        let mut values = [0u64; POINTER_ATTRIBUTES.len()];
-        let outputs = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
-        let (count, attributes) = (outputs.len() as c_uint, POINTER_ATTRIBUTES.as_ptr());
-        // SAFETY: there is one output for each attribute.
-        let status = unsafe { call!(self.0.pointer_attributes, count, attributes, outputs.as_ptr(), address) };
-        let [raw, memory_type, id, managed, ordinal, base, size] = values;
+        // Each attribute costs a search, and most addresses are unknown.
+        self.pointer_attributes([MEMORY_TYPE], address).filter(|&[memory_type]| memory_type != 0)?;
+        let [raw, memory_type, id, managed, ordinal, base, size] =
+            self.pointer_attributes(POINTER_ATTRIBUTES, address)?;
         let kind = match memory_type {
-            _ if status.code != Some(0) => return None,
             _ if managed != 0 => MemoryKind::Managed,
-            0 => return None,
             HOST_MEMORY if raw != 0 => MemoryKind::Pinned,
             // Mapped memory may be closed to the CPU even where it lies on the host.
             _ if raw == 0 => MemoryKind::Mapped,

@@ -12,9 +12,9 @@ use crate::driver::{Rows, Stream};
 /// NVIDIA's driver sends a plain upload shorter than this through the compute engine, but not one of two rows.
 const INLINE_UPLOAD: usize = 64 << 10;
 /// Rows this wide move at nearly the speed of the bus.
-const WIDE_ROW: u64 = 512;
+const WIDE_ROW: u64 = 128;
 /// This many narrow rows take about as long as a context switch.
-const FEW_ROWS: u64 = 16 << 10;
+const FEW_ROWS: u64 = 64 << 10;
 /// This many copies cost about as much as a kernel launch.
 const FEW_COPIES: usize = 8;
 
