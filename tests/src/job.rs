@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{Build, Mpi, Outcome, Running, bin, fetch, prefix, root, words};
+use crate::{Build, Mpi, Outcome, Running, StandIn, bin, fetch, prefix, root, words};
 
 /// Long enough for a loaded machine: only a hang should reach it.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -90,6 +90,11 @@ impl Job {
     pub fn library_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.library_folders.push(folder.into());
         self
+    }
+
+    /// Gives the job `devices` stand-in GPUs. Variables choose a profile: see `tests/stand-in/README.md`.
+    pub fn gpu(self, driver: StandIn, devices: usize) -> Self {
+        self.library_folder(driver.folder()).env("STAND_IN_DEVICES", devices.to_string())
     }
 
     /// Launches with this command instead of our `mpiexec`.

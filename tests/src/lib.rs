@@ -1,4 +1,4 @@
-//! The harness for tests that use an installed Rankwire as its users do. It links none of Rankwire's crates.
+//! The harness for tests that use an installed Rankwire as its users do. It links none of the library's crates.
 //!
 //! Everything that it makes lies under `target/tests/`. Every failure is a panic that quotes the command and its output.
 //!
@@ -20,6 +20,7 @@ pub use build::{Build, confine};
 pub use folders::{root, scratch, target};
 pub use install::{Mpi, bin, prefix};
 pub use job::Job;
+pub use rankwire_stand_in::StandIn;
 pub use running::{Outcome, Running, output_of};
 pub use suite::Suite;
 
