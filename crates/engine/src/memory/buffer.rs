@@ -1,5 +1,6 @@
 //! A buffer: where a message's bytes lie, seen as one packed stream.
 
+use super::Handoff;
 use super::copy::{copy_bytes, copy_past_cache, exceeds_cache};
 use rankwire_datatype::{Datatype, Layout};
 use rankwire_gpu::{Place, Span};
@@ -123,6 +124,21 @@ impl Buffer {
             match &self.layout {
                 None => copy_bytes((self.address + at as usize) as *const u8, out, len),
                 Some(layout) => layout.pack(self.address as *const u8, self.offset + at, out, len),
+            }
+        }
+    }
+
+    /// As `read`, into memory that another core reads next.
+    ///
+    /// # Safety
+    /// As for `read`.
+    #[inline(always)]
+    pub unsafe fn hand_over(&self, at: u64, out: *mut u8, len: usize, handoff: &mut Handoff) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.contiguous() {
+                Some(start) => handoff.copy((start + at as usize) as *const u8, out, len),
+                None => self.read(at, out, len),
             }
         }
     }

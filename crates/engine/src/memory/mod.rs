@@ -4,9 +4,14 @@
 mod buffer;
 #[allow(unsafe_code)]
 mod copy;
+#[allow(unsafe_code)]
+mod handoff;
+mod race;
 mod shared;
 
 pub use buffer::Buffer;
 pub use copy::{copy_bytes, copy_past_cache, exceeds_cache};
+pub use handoff::Handoff;
+pub(crate) use race::Race;
 pub use shared::{SharedAddress, SharedMemory};
 pub(crate) use shared::{Slice, no_memory};

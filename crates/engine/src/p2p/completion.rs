@@ -216,9 +216,13 @@ impl Engine {
     fn notify(&mut self, id: RequestId) {
         let request = &mut self.p2p.requests[id];
         let (wakes, follower) = request.extra.as_mut().map_or((None, None), |e| (e.wakes.take(), e.follower.take()));
-        let error = request.error.clone();
+        let (error, peer) = (request.error.clone(), request.peer);
+        let is_in_burst = request.extra.as_ref().is_some_and(|extra| extra.is_in_burst);
         if request.released {
             self.p2p.requests.close(id);
+        }
+        if is_in_burst {
+            self.leave_burst(peer);
         }
         if let Some(task) = wakes {
             self.wake_task(task);

@@ -40,6 +40,7 @@ pub(crate) struct Conversation {
     assembly: Option<arrive::Assembly>,
     credit: credit::PeerCredit,
     reach: single_copy::Reach,
+    evidence: single_copy::Evidence,
     relay: device::Relay,
 }
 
@@ -51,7 +52,6 @@ pub(crate) struct State {
     /// Peers whose outbox holds something.
     busy: Vec<Peer>,
     credit: credit::Credit,
-    single_copy: single_copy::Evidence,
     device: device::Work,
 }
 

@@ -150,7 +150,8 @@ impl Engine {
         let (from, len) = (note.payload.as_ptr(), note.payload.len());
         self.transport.prepare(peer, false)?;
         // SAFETY: the transport gives `len` bytes.
-        let pushed = self.transport.push(peer, false, note.header, len, |to| unsafe { copy_bytes(from, to, len) })?;
+        let pushed =
+            self.transport.push(peer, false, note.header, len, |to, _| unsafe { copy_bytes(from, to, len) })?;
         self.events += u64::from(pushed);
         Ok(pushed)
     }
@@ -231,7 +232,8 @@ impl Engine {
             None => (&self.p2p.requests[flow.request].buffer, flow.range.start),
         };
         // SAFETY: the source is on the host and holds the range, and the transport gives `len` bytes.
-        if !self.transport.push(peer, bulk, header, len as usize, |to| unsafe { source.read(at, to, len as usize) })? {
+        let fill = |to, handoff: &mut _| unsafe { source.hand_over(at, to, len as usize, handoff) };
+        if !self.transport.push(peer, bulk, header, len as usize, fill)? {
             return Ok(false);
         }
         let path = self.transport.packet_path(peer);

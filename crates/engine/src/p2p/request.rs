@@ -81,6 +81,7 @@ pub(crate) struct Extra {
     pub wakes: Option<TaskId>,
     /// A manual request that completes with this one.
     pub follower: Option<RequestId>,
+    pub is_in_burst: bool,
     pub landing: Option<Landing>,
     pub starter: Option<Starter>,
     /// A persistent request's operation in flight.

@@ -4,13 +4,14 @@
 
 use super::RequestId;
 use super::wire::{Ask, Offer, method};
+use crate::memory::Race;
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
 use crate::{Engine, Result};
 use rankwire_os::cross_copy;
 use rankwire_settings::Choice;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const CAPABILITY: &str = "cross-process copy";
 const FALLBACK: &str = "pipelined copy through shared memory";
@@ -26,16 +27,68 @@ pub(crate) enum Reach {
     Denied,
 }
 
-/// Whether the kernel's copy pays on this machine, once measured.
+/// Times both paths from one peer, for each range of lengths.
+///
+/// Transfers that overlap delay each other, so what is timed is a burst: from a start with none in flight until
+/// there are none again. All of a burst takes one path.
 #[derive(Default)]
-pub(crate) struct Evidence(Option<bool>);
+pub(crate) struct Evidence {
+    races: [Option<Box<Race<2>>>; 4],
+    burst: Option<Burst>,
+}
+
+struct Burst {
+    class: usize,
+    single_copy: bool,
+    started: Option<Instant>,
+    bytes: u64,
+    in_flight: u32,
+}
 
 impl Engine {
     pub(super) fn prefers_single_copy(&mut self, id: RequestId, offer: &Offer) -> bool {
         let request = &self.p2p.requests[id];
-        let peer = request.peer;
-        let fits = offer.address != 0 && request.remaining >= SHORTEST && request.buffer.contiguous().is_some();
-        fits && self.reach(peer).is_some() && (self.settings().single_copy == Choice::On || self.single_copy_pays())
+        let (peer, len) = (request.peer, request.remaining);
+        if offer.address == 0 || len < SHORTEST || request.buffer.contiguous().is_none() || self.reach(peer).is_none() {
+            return false;
+        }
+        // With ranks taking turns on a core the clock says little, and one copy saves every hand-over.
+        if self.settings().single_copy == Choice::On || self.is_crowded() {
+            return true;
+        }
+        let Evidence { races, burst } = &mut self.p2p.conversations.entry(peer).evidence;
+        let burst = burst.get_or_insert_with(|| {
+            let class = ((len / SHORTEST).ilog(8) as usize).min(races.len() - 1);
+            let turn = races[class].get_or_insert_with(|| Box::new(Race::new(1.1, 1..256))).turn();
+            Burst {
+                class,
+                single_copy: turn.challenger,
+                started: turn.is_timed.then(Instant::now),
+                bytes: 0,
+                in_flight: 0,
+            }
+        });
+        (burst.bytes, burst.in_flight) = (burst.bytes + len, burst.in_flight + 1);
+        self.p2p.requests[id].extra().is_in_burst = true;
+        burst.single_copy
+    }
+
+    pub(super) fn leave_burst(&mut self, peer: Peer) {
+        let Evidence { races, burst } = &mut self.p2p.conversations.entry(peer).evidence;
+        let ended = burst.take_if(|burst| {
+            burst.in_flight -= 1;
+            burst.in_flight == 0
+        });
+        let Some(Burst { class, started: Some(started), bytes, .. }) = ended else { return };
+        let Some(race) = &mut races[class] else { return };
+        let Some(ratio) = race.record(started.elapsed(), bytes) else { return };
+        let (name, reason) =
+            ("cross-process copy speed", format!("last timed at {ratio:.2} times the pipelined copy's time"));
+        let finding = match race.challenger_leads() {
+            true => Finding::works(name, Some(peer), reason),
+            false => Finding::fails(name, Some(peer), reason, FALLBACK),
+        };
+        self.record(finding);
     }
 
     /// The PID by which `peer`'s memory can be reached, proved by reading its secret.
@@ -71,21 +124,6 @@ impl Engine {
         self.record(Finding { remedy, ..Finding::fails(CAPABILITY, Some(peer), reason, FALLBACK) });
     }
 
-    fn single_copy_pays(&mut self) -> bool {
-        if let Some(pays) = self.p2p.single_copy.0 {
-            return pays;
-        }
-        let ratio = kernel_copy_slowdown();
-        let (pays, reason) = (ratio < 1.5, format!("the kernel's copy takes {ratio:.1} times as long as a plain one"));
-        let name = "cross-process copy speed";
-        self.record(if pays {
-            Finding::works(name, None, reason)
-        } else {
-            Finding::fails(name, None, reason, FALLBACK)
-        });
-        *self.p2p.single_copy.0.insert(pays)
-    }
-
     pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer) -> Result<()> {
         let request = &self.p2p.requests[id];
         let (peer, len, to) = (request.peer, request.remaining, request.buffer.contiguous().unwrap_or(0));
@@ -115,24 +153,4 @@ impl Engine {
         self.deny(peer, format!("process_vm_readv or process_vm_writev stopped working: {error}"));
         false
     }
-}
-
-/// How many times longer the kernel takes to copy cached memory than this process does. It costs about 0.3 ms.
-fn kernel_copy_slowdown() -> f64 {
-    const LEN: usize = 256 << 10;
-    let (from, mut to) = (vec![1u8; LEN], vec![2u8; LEN]);
-    let mut best = |copy: &mut dyn FnMut(&mut [u8]) -> bool| {
-        let timed =
-            |_| Some(Instant::now()).filter(|_| copy(std::hint::black_box(&mut to))).map(|start| start.elapsed());
-        (0..3).filter_map(timed).min().unwrap_or(Duration::MAX).as_secs_f64()
-    };
-    // SAFETY: `to` is `LEN` long.
-    let kernel = best(&mut |to| {
-        unsafe { cross_copy::read(std::process::id(), from.as_ptr() as u64, to.as_mut_ptr(), LEN) }.is_ok()
-    });
-    let plain = best(&mut |to| {
-        to.copy_from_slice(&from);
-        true
-    });
-    kernel / plain.max(1e-9)
 }

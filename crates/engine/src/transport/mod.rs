@@ -7,6 +7,7 @@ pub(crate) mod shm;
 pub(crate) use directory::{Directory, PerPeer};
 pub use network::{Arrival, Bulk, Network};
 
+use crate::memory::Handoff;
 use crate::naming::Peer;
 use crate::report::{Path, Traffic};
 use crate::{Error, ErrorClass, Result};
@@ -54,7 +55,13 @@ impl Transport {
 
     /// The small-message path: a ring that exists and is known to have room, or false.
     #[inline(always)]
-    pub fn try_push(&mut self, peer: Peer, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+    pub fn try_push(
+        &mut self,
+        peer: Peer,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(*mut u8, &mut Handoff),
+    ) -> bool {
         let Some(Link { outlet: Some(outlet), traffic, .. }) = self.links.get_mut(peer) else { return false };
         let pushed = outlet.push(header, len, fill);
         if pushed {
@@ -109,11 +116,13 @@ impl Transport {
         bulk: bool,
         header: Header,
         len: usize,
-        mut fill: impl FnMut(*mut u8),
+        mut fill: impl FnMut(*mut u8, &mut Handoff),
     ) -> Result<bool> {
         let Some(outlet) = &mut self.links.entry(peer).outlet else {
             let name = self.directory.name(peer);
-            return self.network.as_mut().map_or(Ok(false), |network| network.send(name, header, len, &mut fill));
+            return self.network.as_mut().map_or(Ok(false), |network| {
+                network.send(name, header, len, &mut |to| fill(to, &mut Handoff::default()))
+            });
         };
         let mut attempt = |outlet: &mut Outlet| match outlet.pipe.filter(|_| bulk) {
             Some(pipe) => outlet.push_through(pipe, header, len, &mut fill),

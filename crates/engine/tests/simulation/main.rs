@@ -8,6 +8,7 @@ mod traffic;
 use cluster::{Member, cluster, settle};
 use rankwire_engine::{Buffer, Mode, Path, Pattern, Rank, RequestId, Tag};
 use rankwire_settings::{Bytes, Choice, Settings};
+use rankwire_stand_in::StandIn;
 use storage::Storage;
 use traffic::Plan;
 
@@ -49,6 +50,31 @@ fn long_messages_take_the_path_that_the_setting_names() {
         assert_eq!(bytes_by(&members, Path::SingleCopy) > 0, can_reach);
         assert!(bytes_by(&members, Path::Network) > 0 && (single_copy == Choice::On || !can_reach));
     }
+}
+
+/// One process cannot map its own memory, so every IPC attempt is refused and falls back.
+fn with_late_gpu_copies(profile: &str) {
+    StandIn::Cuda.inside(&[("STAND_IN_PROFILE", profile)], || {
+        let driver = rankwire_gpu::Vendor::Cuda.load().unwrap();
+        let address = driver.allocate(driver.retain(0).unwrap(), 1).unwrap();
+        for (seed, messages, longest) in [(1, 400, 15), (2, 80, 21)] {
+            let mut members = cluster(4, 3, seed, &Settings::default());
+            let locate = |member: &mut Member| member.engine.gpus.locate(address).device().unwrap();
+            let devices: Vec<_> = members.iter_mut().map(locate).collect();
+            traffic::run(&mut members, &Plan { seed, messages, longest, devices: &devices });
+            assert!(bytes_by(&members, Path::GpuHostStaging) > 0);
+        }
+    });
+}
+
+#[test]
+fn device_buffers_match_in_order() {
+    with_late_gpu_copies("");
+}
+
+#[test]
+fn device_buffers_match_in_order_on_a_jetson() {
+    with_late_gpu_copies("jetson,no-kernels");
 }
 
 fn send(member: &mut Member, to: u32, tag: i32, len: usize, mode: Mode) -> RequestId {

@@ -151,8 +151,8 @@ impl Engine {
         let to = request.buffer.part(block.start..block.start + block.len);
         let emptying = match to.place() {
             Place::Device(device) if !exposure.is_empty() => match self.map_exposed(peer, exposure, device) {
-                // SAFETY: the request stays pending, and the cell the receiver's, until the ticket is done.
                 Some(cell) => {
+                    // SAFETY: the request stays pending, and the cell the receiver's, until the ticket is done.
                     unsafe { self.gpus.copy(to.span(0), cell.span(), block.len) }.map_err(Into::into).map(|ticket| {
                         let then = Then::Report(block.len, Path::GpuDeviceBuffer, Some((peer, freed())));
                         self.after(ticket, id, then, Some(Box::new(cell)));

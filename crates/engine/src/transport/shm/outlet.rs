@@ -2,7 +2,7 @@
 
 use super::node::{Seat, ring};
 use super::{INTRODUCTION_BIT, bit_for};
-use crate::memory::{SharedMemory, Slice};
+use crate::memory::{Handoff, SharedMemory, Slice};
 use crate::{Error, ErrorClass, Result};
 use rankwire_ring::{Header, Pipe, Ring, Shape, Writer};
 use std::rc::Rc;
@@ -12,6 +12,7 @@ pub(crate) struct Outlet {
     pub to: Seat,
     /// The pipe that this ring has on loan.
     pub pipe: Option<Pipe>,
+    handoff: Handoff,
     bit: u64,
     _memory: SharedMemory,
 }
@@ -28,18 +29,24 @@ impl Outlet {
         memory.outlive_owner();
         // SAFETY: the memory is fresh and kept beside the writer; only the peer is told of it, and it reads.
         let writer = Writer::new(unsafe { Ring::at(memory.start(), shape) });
-        Ok(Self { writer, to, pipe: None, bit: bit_for(number), _memory: memory })
+        Ok(Self { writer, to, pipe: None, handoff: Handoff::default(), bit: bit_for(number), _memory: memory })
     }
 
     #[inline(always)]
-    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
-        let pushed = self.writer.push(header, len, fill);
+    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8, &mut Handoff)) -> bool {
+        let pushed = self.writer.push(header, len, |to| fill(to, &mut self.handoff));
         self.announce(pushed)
     }
 
     #[inline]
-    pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
-        let pushed = self.writer.push_through(pipe, header, len, fill);
+    pub fn push_through(
+        &mut self,
+        pipe: Pipe,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(*mut u8, &mut Handoff),
+    ) -> bool {
+        let pushed = self.writer.push_through(pipe, header, len, |to| fill(to, &mut self.handoff));
         self.announce(pushed)
     }
 

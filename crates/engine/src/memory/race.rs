@@ -1,0 +1,88 @@
+//! Chooses between a usual way of moving bytes and a challenger, by timing real transfers from time to time.
+//!
+//! A heat times `N` turns of the way in use and then `N` of the other, and compares the medians. Heats get rarer
+//! while the result stays the same.
+
+use std::ops::Range;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Race<const N: usize> {
+    challenger_leads: bool,
+    /// How many times faster the challenger must be.
+    margin: f32,
+    /// The fewest and the most turns between heats.
+    rests: Range<u32>,
+    rest: u32,
+    until_heat: u32,
+    /// Seconds a byte: the leader's turns, then the other's.
+    times: [[f32; N]; 2],
+    timed: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn {
+    pub challenger: bool,
+    /// The caller must `record` this turn before it takes another.
+    pub is_timed: bool,
+}
+
+impl<const N: usize> Race<N> {
+    pub fn new(margin: f32, rests: Range<u32>) -> Self {
+        let rest = rests.start;
+        Self { challenger_leads: false, margin, rests, rest, until_heat: rest, times: [[0.0; N]; 2], timed: 0 }
+    }
+
+    #[inline]
+    pub fn turn(&mut self) -> Turn {
+        let is_timed = self.until_heat == 0;
+        self.until_heat = self.until_heat.saturating_sub(1);
+        Turn { challenger: self.challenger_leads != (self.timed >= N), is_timed }
+    }
+
+    /// At the end of a heat, gives the challenger's time over the usual way's.
+    pub fn record(&mut self, took: Duration, bytes: u64) -> Option<f32> {
+        self.times[self.timed / N][self.timed % N] = took.as_secs_f32() / bytes as f32;
+        self.timed += 1;
+        if self.timed < 2 * N {
+            return None;
+        }
+        // Of an even number the lower, since noise only adds time.
+        let [leader, other] = self.times.map(|mut times| *times.select_nth_unstable_by((N - 1) / 2, f32::total_cmp).1);
+        let ratio = if self.challenger_leads { leader / other } else { other / leader };
+        let changed = std::mem::replace(&mut self.challenger_leads, ratio * self.margin < 1.0) != self.challenger_leads;
+        self.rest = if changed { self.rests.start } else { (self.rest * 4).min(self.rests.end) };
+        (self.until_heat, self.timed) = (self.rest, 0);
+        Some(ratio)
+    }
+
+    pub fn challenger_leads(&self) -> bool {
+        self.challenger_leads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of `turns` go to the challenger when the two ways take these many microseconds.
+    fn challenger_turns(race: &mut Race<3>, turns: u32, [usual, challenger]: [u64; 2]) -> u32 {
+        let take = |number: u32| {
+            let turn = race.turn();
+            let stall = if number.is_multiple_of(7) { 1000 } else { 0 };
+            if turn.is_timed {
+                race.record(Duration::from_micros(stall + if turn.challenger { challenger } else { usual }), 100);
+            }
+            u32::from(turn.challenger)
+        };
+        (0..turns).map(take).sum()
+    }
+
+    #[test]
+    fn the_faster_way_gets_nearly_every_turn_and_a_change_is_noticed() {
+        let mut race = Race::new(1.5, 4..200);
+        assert!(challenger_turns(&mut race, 5000, [10, 8]) < 100, "a lead within the margin is no lead");
+        assert!(challenger_turns(&mut race, 5000, [10, 3]) > 4700);
+        assert!(challenger_turns(&mut race, 5000, [2, 3]) < 300);
+    }
+}
