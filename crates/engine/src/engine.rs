@@ -177,7 +177,12 @@ impl Engine {
         self.transport.seat(peer).map(|seat| look(seat.desk()))
     }
 
-    /// Whether a peer on this node has dropped its engine.
+    /// Tells the node's ranks that this one has ended its use of MPI, or has begun again.
+    pub fn set_left(&self, left: bool) {
+        self.own_desk().set_left(left);
+    }
+
+    /// Whether a peer on this node has ended its use of MPI.
     pub fn has_left(&self, peer: Peer) -> bool {
         self.at_desk(peer, Desk::has_left).unwrap_or(false)
     }

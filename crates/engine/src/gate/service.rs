@@ -29,7 +29,7 @@ impl Call {
         Ok(())
     }
 
-    pub(super) fn stop_service(&mut self) {
+    pub fn stop_service(&mut self) {
         if let Some(thread) = self.inside().service.take() {
             self.summon(self.me());
             let _ = self.outside(|| thread.join());

@@ -6,7 +6,7 @@
 use super::{Group, Peer, Rank};
 use bytemuck::{Pod, Zeroable};
 use rankwire_settings::GpuOrder;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 /// Names a matching space at one receiver: generation (11 bits), index (20) and lane (1).
@@ -48,8 +48,8 @@ pub struct Channel {
     local: Group,
     remote: Group,
     context: Context,
-    /// By remote rank. Empty when every one equals our own, as is usual.
-    remote_contexts: Box<[ContextId]>,
+    /// By remote rank. Unset when every one equals our own, as is usual.
+    remote_contexts: OnceCell<Box<[ContextId]>>,
     /// The binding's word for the object that owns this channel. Requests carry it, to find an error handler.
     pub owner: Cell<u32>,
     pub gpu_order: Cell<GpuOrder>,
@@ -61,17 +61,25 @@ impl Channel {
     /// `remote` is whom ranks in sends and receives name: `local` again, except in an intercommunicator.
     /// `remote_contexts` has an entry for each of them, or is empty if all chose the same id as `context`.
     pub fn new(rank: Rank, local: Group, remote: Group, context: Context, remote_contexts: &[ContextId]) -> Self {
-        let all_alike = remote_contexts.iter().all(|&id| id == context.id);
-        assert!(all_alike || remote_contexts.len() == remote.size() as usize);
-        Self {
+        let channel = Self {
             rank,
             local,
             remote,
-            remote_contexts: if all_alike { Box::default() } else { remote_contexts.into() },
+            remote_contexts: OnceCell::new(),
             context,
             owner: Cell::new(0),
             gpu_order: Cell::new(GpuOrder::None),
             label: RefCell::default(),
+        };
+        channel.learn_contexts(remote_contexts);
+        channel
+    }
+
+    /// For a channel made before its members had told each other their contexts. Nothing may be sent until then.
+    pub fn learn_contexts(&self, remote_contexts: &[ContextId]) {
+        if remote_contexts.iter().any(|&id| id != self.context.id) {
+            assert!(remote_contexts.len() == self.remote.size() as usize);
+            self.remote_contexts.get_or_init(|| remote_contexts.into());
         }
     }
 
@@ -124,7 +132,7 @@ impl Route<'_> {
 
     #[inline]
     pub(crate) fn destination(self, to: Rank) -> (Peer, ContextId) {
-        let context = self.channel.remote_contexts.get(to.0 as usize).unwrap_or(&self.channel.context.id);
+        let context = self.channel.remote_contexts.get().map_or(self.channel.context.id, |ids| ids[to.0 as usize]);
         (self.channel.remote.peer(to), ContextId(context.0 | self.lane))
     }
 }

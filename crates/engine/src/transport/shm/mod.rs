@@ -135,6 +135,6 @@ impl Shm {
 impl Drop for Shm {
     fn drop(&mut self) {
         self.rouse();
-        self.me.desk().leave();
+        self.me.desk().set_left(true);
     }
 }

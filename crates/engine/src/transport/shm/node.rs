@@ -62,7 +62,7 @@ impl Desk {
         self.rank.load(Acquire).checked_sub(1)
     }
 
-    /// Whether the rank's engine has stopped. All that it sent is in the rings by then.
+    /// Whether the rank has ended its use of MPI. All that it sent is in the rings by then.
     pub fn has_left(&self) -> bool {
         self.left.load(Acquire) != 0
     }
@@ -80,8 +80,8 @@ impl Desk {
         }
     }
 
-    pub(crate) fn leave(&self) {
-        self.left.store(1, Release);
+    pub(crate) fn set_left(&self, left: bool) {
+        self.left.store(left.into(), Release);
     }
 }
 
