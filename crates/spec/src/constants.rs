@@ -7,7 +7,8 @@ const BOTH: [Abi; 2] = [Abi::Mpich, Abi::Standard];
 impl Spec {
     pub fn rust_constants(&self) -> String {
         let shared = |constant: &&Constant| BOTH.iter().all(|abi| number(constant, *abi).is_some());
-        let fields: Vec<_> = self.constants.iter().filter(shared).collect();
+        let is_identifier = |constant: &&Constant| unprefixed(&constant.name).starts_with(char::is_alphabetic);
+        let fields: Vec<_> = self.constants.iter().filter(shared).filter(is_identifier).collect();
         let declarations: String =
             fields.iter().map(|each| format!("pub {}: {},\n", unprefixed(&each.name), self.rust_type(each))).collect();
         let mut code = format!(

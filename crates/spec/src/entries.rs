@@ -5,7 +5,7 @@
 use crate::{Abi, Chapters, Direction, Form, Function, Parameter, Spec, camel_case};
 
 impl Spec {
-    pub fn entries(&self, chapters: &Chapters) -> String {
+    pub(crate) fn entries(&self, chapters: &Chapters) -> String {
         let exported = self.functions.iter().filter(|function| chapters.exports(function));
         exported.map(|function| self.entry(function, chapters.server(function))).collect()
     }
@@ -25,26 +25,30 @@ impl Spec {
 
     fn body(&self, function: &Function, server: Option<&str>) -> String {
         let name = &function.name;
-        let raise = format!("raise(form, {name:?}, {}, error)", self.culprit(function));
+        let raise = format!("raise({}, error)", self.culprit(function));
         if let Some(what) = function.flag("refuses") {
-            return format!("tool::refusal(&Mpi::anytime(form), form.abi.T_ERR_INVALID_{what})");
+            return format!("tool::refusal(&Mpi::anytime(form, {name:?}), form.abi.T_ERR_INVALID_{what})");
         }
         let Some(server) = server else {
-            return format!("let error = unwritten(); Mpi::anytime(form).{raise}");
+            return format!("let error = unwritten(); Mpi::anytime(form, {name:?}).{raise}");
         };
         if function.has("returns") {
             let arguments: Vec<_> = (0..function.parameters.len()).map(|index| format!("a{index}")).collect();
             return format!("{server}({}).into()", arguments.join(", "));
         }
         let (enter, context, fail) = if function.has("lockless") {
-            (String::new(), "form.abi", format!("Mpi::anytime(form).{raise}"))
+            (String::new(), "form.abi", format!("Mpi::anytime(form, {name:?}).{raise}"))
         } else if function.has("tool") {
-            ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", "tool::ToolError::code(error, form.abi)".into())
+            (
+                format!("let mut mpi = Mpi::anytime(form, {name:?});"),
+                "&mut mpi",
+                "tool::ToolError::code(error, form.abi)".into(),
+            )
         } else if function.has("anytime") {
-            ("let mut mpi = Mpi::anytime(form);".into(), "&mut mpi", format!("mpi.{raise}"))
+            (format!("let mut mpi = Mpi::anytime(form, {name:?});"), "&mut mpi", format!("mpi.{raise}"))
         } else {
-            let refuse = format!("return not_running(form, {name:?})");
-            let enter = format!("let Some(mut mpi) = Mpi::running(form, {name:?}) else {{ {refuse} }};");
+            let refuse = "if !mpi.has_engine() { return mpi.refuse_without_engine(); }";
+            let enter = format!("let mut mpi = Mpi::enter(form, {name:?});\n{refuse}");
             (enter, "&mut mpi", format!("mpi.{raise}"))
         };
         let returned = format!("error_code(form, {name:?}, error)");
@@ -87,8 +91,10 @@ impl Spec {
         let Some((index, parameter)) = passed(&["comm", "win", "file", "session"]).or(passed(&["errhandler"])) else {
             return "Culprit::Nobody".into();
         };
-        let how = if parameter.by_pointer() { "At" } else { "Handle" };
-        format!("Culprit::{how}(Kind::{}, a{index})", camel_case(&parameter.meaning))
+        // Only the low half of a handle matters, and both supported architectures are little-endian.
+        let behind_pointer = format!("(a{index} as *const u32).as_ref().map_or(0, |handle| *handle as i64)");
+        let handle = if parameter.by_pointer() { behind_pointer } else { format!("a{index}") };
+        format!("Culprit::Handle(Kind::{}, {handle})", camel_case(&parameter.meaning))
     }
 }
 
@@ -104,7 +110,7 @@ fn arguments(function: &Function) -> Vec<String> {
     let how = match form {
         Form::Blocking => format!("How::Blocking({})", status.as_deref().unwrap_or("StatusOut::ignored(form.abi)")),
         Form::Nonblocking => format!("How::Nonblocking({request})"),
-        Form::Persistent => format!("How::persistent({}, {request})", take("info").as_deref().unwrap_or("None")),
+        Form::Persistent => format!("How::Persistent({}, {request})", take("info").as_deref().unwrap_or("None")),
     };
     values.push(how);
     values

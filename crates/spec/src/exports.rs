@@ -4,14 +4,15 @@
 use crate::{Abi, Chapters, Spec, Symbol, Value};
 
 impl Spec {
-    pub fn exports(&self, abi: Abi, chapters: &Chapters) -> String {
+    pub(crate) fn exports(&self, abi: Abi, chapters: &Chapters) -> String {
         let exported = self.symbols(abi).filter(|symbol| chapters.exports(symbol.function));
         let functions = exported.flat_map(|symbol| ["", "P"].map(|prefix| self.export(abi, &symbol, prefix)));
         let variables = self.constants.iter().filter_map(|constant| match constant.value(abi) {
             Value::Variable(value) => Some(format!("#[unsafe(no_mangle)] static {}: i64 = {value};\n", constant.name)),
             _ => None,
         });
-        functions.chain(variables).collect()
+        let items: String = functions.chain(variables).collect();
+        format!("#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]\nmod exports {{\nuse super::*;\n{items}}}\n")
     }
 
     fn export(&self, abi: Abi, symbol: &Symbol, prefix: &str) -> String {
@@ -28,7 +29,7 @@ impl Spec {
             arguments += &format!(", a{index} as i64");
         }
         let result = rust_type(function.flag("returns").unwrap_or("int"));
-        let form = format!("Form {{ abi: &{}, large: {large} }}", format!("{abi:?}").to_uppercase());
+        let form = format!("Form {{ abi: &ABI, large: {large} }}");
         let call = format!("entries::{}({form}{arguments}) as {result}", function.name);
         format!(
             "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {prefix}{name}({parameters}) -> {result} {{ unsafe {{ {call} }} }}\n"

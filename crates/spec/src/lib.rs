@@ -13,7 +13,7 @@ mod parse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub use chapters::Chapters;
+use chapters::Chapters;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
@@ -101,9 +101,23 @@ pub fn folder() -> PathBuf {
     repository().join("spec")
 }
 
+/// The build script of `crates/capi`.
+pub fn build_interface() {
+    let spec = Spec::load();
+    emit("constants.rs", &spec.rust_constants());
+    emit("entries.rs", &spec.entries(&Chapters::scan()));
+}
+
+/// The build script of one library.
+pub fn build_library(abi: Abi, soname: &str) {
+    emit("exports.rs", &Spec::load().exports(abi, &Chapters::scan()));
+    // Threads and exit handlers of ours may outlive a `dlclose`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname},-z,nodelete");
+}
+
 /// Writes generated code for the build script's crate to include, and has Cargo run the script again when the table
 /// or a chapter changes.
-pub fn emit(file: &str, code: &str) {
+fn emit(file: &str, code: &str) {
     println!("cargo::rerun-if-changed={}", folder().display());
     println!("cargo::rerun-if-changed={}", chapters::folder().display());
     let path = Path::new(&std::env::var_os("OUT_DIR").expect("called from a build script")).join(file);

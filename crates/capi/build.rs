@@ -1,0 +1,3 @@
+fn main() {
+    rankwire_spec::build_interface();
+}

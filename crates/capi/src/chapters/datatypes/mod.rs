@@ -1,0 +1,161 @@
+//! Datatypes: their objects, life and questions about them.
+
+pub mod constructors;
+pub mod contents;
+pub mod pack;
+
+use std::cell::Cell;
+
+use rankwire_datatype::{Datatype, Named, TypeClass};
+
+use crate::prelude::*;
+
+impl Holds for kind::Datatype {
+    type Payload = TypeObject;
+}
+
+pub struct TypeObject {
+    core: Datatype,
+    committed: Cell<bool>,
+    /// Its size, if it is committed and any number of elements lie gapless from the buffer pointer on.
+    plain_size: Cell<Option<u32>>,
+}
+
+impl TypeObject {
+    fn new(core: Datatype, committed: bool) -> Self {
+        let made = Self { core, committed: Cell::new(false), plain_size: Cell::new(None) };
+        if committed {
+            made.commit();
+        }
+        made
+    }
+
+    fn commit(&self) {
+        let is_plain = self.core.dense(2) == Some(0);
+        self.plain_size.set(u32::try_from(self.core.size()).ok().filter(|_| is_plain));
+        self.committed.set(true);
+    }
+
+    #[inline(always)]
+    pub fn core(&self) -> &Datatype {
+        &self.core
+    }
+
+    #[inline(always)]
+    pub(crate) fn plain_size(&self) -> Option<u32> {
+        self.plain_size.get()
+    }
+
+    /// The datatype, for a use that needs it committed.
+    #[inline]
+    pub fn committed(&self) -> Result<&Datatype> {
+        if self.committed.get() { Ok(&self.core) } else { Err(self.uncommitted()) }
+    }
+
+    #[cold]
+    fn uncommitted(&self) -> Error {
+        Error::new(ErrorClass::Type, format!("the {:?} is not committed: call MPI_Type_commit first", self.core))
+    }
+}
+
+/// The datatypes made by the `f90` constructors, which are predefined too: equal arguments give one handle.
+static FORTRAN_KINDS: Gated<Vec<TypeRef>> = Gated::new(Vec::new());
+
+impl TypeRef {
+    /// A committed datatype for the program, which frees it unless it is predefined.
+    pub fn from_core(mpi: &Mpi, core: Datatype) -> Self {
+        let known = match core.as_named() {
+            Some(named) => {
+                let mut handles = mpi.abi.predefined(Kind::Datatype).filter(|(name, _)| *name == named.name());
+                handles.find_map(|(_, handle)| Self::find(mpi, handle))
+            }
+            None => FORTRAN_KINDS.borrow(mpi).iter().find(|known| known.core == core).cloned(),
+        };
+        known.unwrap_or_else(|| Self::create(mpi, TypeObject::new(core, true)))
+    }
+}
+
+pub(crate) fn predefine(mpi: &Mpi) {
+    for (name, handle) in mpi.abi.predefined(Kind::Datatype) {
+        if let Some(named) = Named::from_name(name) {
+            // Of two names for one handle, the standard's ABI and MPICH both report the older.
+            let name = if named == Named::LongLong { "MPI_LONG_LONG_INT" } else { named.name() };
+            let name = if named == Named::CFloatComplex { "MPI_C_COMPLEX" } else { name };
+            TypeRef::predefine(mpi, name, handle, TypeObject::new(named.into(), true));
+        }
+    }
+}
+
+pub fn type_commit(mpi: &mut Mpi, datatype: InOut<TypeRef>) -> Result<()> {
+    datatype.get(mpi)?.commit();
+    Ok(())
+}
+
+pub fn type_free(mpi: &mut Mpi, datatype: InOut<TypeRef>) -> Result<()> {
+    let core = &datatype.get(mpi)?.core;
+    if core.is_predefined() {
+        return Err(Error::new(ErrorClass::Type, format!("{core:?} is predefined, and cannot be freed")));
+    }
+    datatype.free(mpi).map(drop)
+}
+
+pub fn type_dup(mpi: &mut Mpi, old: TypeRef, newtype: Out<TypeRef>) -> Result<()> {
+    let new = TypeRef::create(mpi, TypeObject::new(old.core.dup()?, old.committed.get()));
+    match mpi.copy_attributes(&old, &new) {
+        Ok(()) => newtype.set(new),
+        Err(error) => newtype.set_null().and(mpi.free(&new)).and(Err(error)),
+    }
+}
+
+pub fn type_size(_: &mut Mpi, datatype: TypeRef, size: Out<u64>) -> Result<()> {
+    size.set_or_undefined(Some(datatype.core.size()))
+}
+
+pub fn type_get_extent(_: &mut Mpi, datatype: TypeRef, lb: Out<i64>, extent: Out<i64>) -> Result<()> {
+    lb.set(datatype.core.lb()).and(extent.set(datatype.core.extent()))
+}
+
+pub fn type_get_true_extent(_: &mut Mpi, datatype: TypeRef, lb: Out<i64>, extent: Out<i64>) -> Result<()> {
+    lb.set(datatype.core.true_lb()).and(extent.set(datatype.core.true_extent()))
+}
+
+pub fn type_extent(_: &mut Mpi, datatype: TypeRef, extent: Out<i64>) -> Result<()> {
+    extent.set(datatype.core.extent())
+}
+
+pub fn type_lb(_: &mut Mpi, datatype: TypeRef, lb: Out<i64>) -> Result<()> {
+    lb.set(datatype.core.lb())
+}
+
+pub fn type_ub(_: &mut Mpi, datatype: TypeRef, ub: Out<i64>) -> Result<()> {
+    ub.set(datatype.core.lb().wrapping_add(datatype.core.extent()))
+}
+
+pub fn type_match_size(mpi: &mut Mpi, class: i32, size: i64, datatype: Out<TypeRef>) -> Result<()> {
+    let abi = mpi.abi;
+    let classes = [
+        (abi.TYPECLASS_INTEGER, TypeClass::Integer),
+        (abi.TYPECLASS_REAL, TypeClass::Real),
+        (abi.TYPECLASS_COMPLEX, TypeClass::Complex),
+    ];
+    let named = Named::match_size(one_of(&classes, class, "typeclass", "MPI_TYPECLASS_")?, size)?;
+    datatype.set(TypeRef::from_core(mpi, named.into()))
+}
+
+pub fn type_get_value_index(mpi: &mut Mpi, value: TypeRef, index: TypeRef, pair: Out<Option<TypeRef>>) -> Result<()> {
+    let both = value.core.as_named().zip(index.core.as_named());
+    let named = both.and_then(|(value, index)| Named::value_index(value, index));
+    pair.set(named.map(|named| TypeRef::from_core(mpi, named.into())))
+}
+
+pub fn get_address(_: &Abi, location: Address, address: Out<Address>) -> Result<()> {
+    address.set(location)
+}
+
+pub fn aint_add(base: i64, displacement: i64) -> i64 {
+    base.wrapping_add(displacement)
+}
+
+pub fn aint_diff(first: i64, second: i64) -> i64 {
+    first.wrapping_sub(second)
+}

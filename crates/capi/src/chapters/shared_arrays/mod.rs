@@ -1,0 +1,1 @@
+//! One read-only array for many GPUs.

@@ -1,0 +1,1 @@
+//! Calls in the order of a GPU stream.

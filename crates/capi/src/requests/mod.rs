@@ -1,0 +1,200 @@
+//! Request handles.
+//!
+//! Most are the engine's own request id in the bits of a handle, so making and resolving one touches no table of ours.
+//! A send that is already done is one constant. Only a request with more to it than the engine knows, such as a
+//! generalised one, has a slot in a table.
+
+mod finish;
+
+use std::any::Any;
+use std::rc::Rc;
+
+use rankwire_engine::{Engine, RequestId, Result, Status};
+
+use crate::abi::Abi;
+use crate::args::{IntoArg, Out, RawStatus, StatusOut};
+use crate::context::{Gated, Mpi};
+use crate::objects::{Handle, Holds, InfoRef, KIND_SHIFT, Kind, Ref, SLOT_BITS, Table, exhausted, invalid};
+
+/// The top bits of a handle that holds an engine's id. No kind of object has them.
+const PLAIN: u32 = 0b11111;
+const DONE: Handle = Handle::reserved(Kind::Request);
+
+/// A handle for the program.
+#[derive(Clone, Copy)]
+pub struct Request(Handle);
+
+impl IntoArg for Request {
+    const IS_HANDLE: bool = true;
+
+    #[inline(always)]
+    fn into_raw(self, abi: &Abi) -> i64 {
+        self.0.into_raw(abi)
+    }
+}
+
+impl Request {
+    /// For a request whose owner the engine knows.
+    #[inline(always)]
+    pub fn plain(id: RequestId) -> Self {
+        if id == RequestId::DONE {
+            return Self(DONE);
+        }
+        if id.index() >> SLOT_BITS != 0 {
+            crate::errors::fatal(&exhausted(Kind::Request));
+        }
+        Self(Self::plain_handle(id))
+    }
+
+    /// The id's index, below as much of its generation as fits.
+    #[inline(always)]
+    fn plain_handle(id: RequestId) -> Handle {
+        let generation = bytemuck::cast::<_, u32>(id) >> RequestId::LIMIT.count_ones();
+        Handle(PLAIN << KIND_SHIFT | generation << SLOT_BITS | id.index())
+    }
+}
+
+/// What a request does beyond the engine's part.
+pub trait Special: Any {
+    /// Runs before the engine starts a persistent request.
+    fn start(&self, _: &mut Mpi) -> Result<()> {
+        Ok(())
+    }
+
+    /// The status of a complete request, if it is not the engine's.
+    fn status(&self, _: &mut Mpi) -> Result<Option<RawStatus>> {
+        Ok(None)
+    }
+
+    fn cancel(&self, mpi: &mut Mpi, id: RequestId) -> Result<()> {
+        mpi.cancel(id)
+    }
+
+    /// Asked when the program frees the request: true keeps the handle, which this then retires itself.
+    fn puts_off_freeing(&self, _: &Mpi, _: RequestId) -> bool {
+        false
+    }
+
+    /// Runs when the handle has gone.
+    fn freed(&self, _: &mut Mpi) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Its only difference is its owner.
+struct Ordinary;
+
+impl Special for Ordinary {}
+
+#[derive(Clone)]
+struct Entry {
+    id: RequestId,
+    owner: Handle,
+    special: Rc<dyn Special>,
+}
+
+static SPECIALS: Gated<Table<Entry>> = Gated::new(Table::new());
+
+/// A request that a handle has been found to stand for.
+#[derive(Clone, Copy)]
+pub struct Live {
+    pub id: RequestId,
+    handle: Handle,
+    has_entry: bool,
+}
+
+impl Mpi {
+    /// A handle for the engine's request, whose errors go to `owner`'s handler.
+    pub fn request<K: Holds>(&self, id: RequestId, owner: &Ref<K>) -> Request {
+        match id == RequestId::DONE || self.owner_of(id) == owner.handle().0 {
+            true => Request::plain(id),
+            false => self.special_request(id, owner.handle(), Rc::new(Ordinary)),
+        }
+    }
+
+    pub fn special_request(&self, id: RequestId, owner: Handle, special: Rc<dyn Special>) -> Request {
+        Request(SPECIALS.borrow(self).insert(Kind::Request, Entry { id, owner, special }))
+    }
+
+    /// `None` is `MPI_REQUEST_NULL`.
+    #[inline(always)]
+    pub fn find_request(&self, handle: Handle) -> Result<Option<Live>> {
+        let id = match handle {
+            DONE => Some(RequestId::DONE),
+            _ => self.request_at(handle.0 % (1 << SLOT_BITS)).filter(|id| Request::plain_handle(*id) == handle),
+        };
+        match id {
+            Some(id) => Ok(Some(Live { id, handle, has_entry: false })),
+            None if handle == self.abi.REQUEST_NULL => Ok(None),
+            None => self.real_special(handle).map(Some),
+        }
+    }
+
+    /// As `find_request`, where `MPI_REQUEST_NULL` is an error.
+    pub fn real_request(&self, handle: Handle) -> Result<Live> {
+        self.find_request(handle)?.map_or_else(|| self.real_special(handle), Ok)
+    }
+
+    #[inline(never)]
+    fn real_special(&self, handle: Handle) -> Result<Live> {
+        let id = SPECIALS.borrow(self).get(Kind::Request, handle).map(|entry| entry.id);
+        Ok(Live {
+            id: id.ok_or_else(|| invalid(self.abi, Kind::Request, "the request", handle))?,
+            handle,
+            has_entry: true,
+        })
+    }
+
+    fn entry(&self, live: Live) -> Option<Entry> {
+        SPECIALS.borrow(self).get(Kind::Request, live.handle).filter(|_| live.has_entry).cloned()
+    }
+
+    pub fn special<T: Special>(&self, live: Live) -> Option<Rc<T>> {
+        (self.entry(live)?.special as Rc<dyn Any>).downcast().ok()
+    }
+}
+
+impl StatusOut {
+    /// The engine's statuses hold `MPI_PROC_NULL` and the wildcards as this interface's own numbers.
+    #[inline(always)]
+    pub fn set(self, &Status { source, tag, len, cancelled }: &Status) {
+        if !self.is_ignored() {
+            self.set_raw(RawStatus { source: source.0 as i32, tag: tag.0, bytes: len, cancelled });
+        }
+    }
+}
+
+/// Which form of a function was called, with the parameters that only that form has.
+pub enum How {
+    Blocking(StatusOut),
+    Nonblocking(Out<Request>),
+    Persistent(Option<InfoRef>, Out<Request>),
+}
+
+impl How {
+    /// Serves all three forms with one way to start the operation.
+    pub fn run<K: Holds>(
+        self,
+        mpi: &mut Mpi,
+        owner: &Ref<K>,
+        mut start: impl FnMut(&mut Engine) -> Result<RequestId> + 'static,
+    ) -> Result<()> {
+        let id = match self {
+            Self::Persistent(..) => mpi.persistent_request(owner.handle().0, start)?,
+            _ => start(mpi)?,
+        };
+        self.deliver(mpi, owner, id)
+    }
+
+    /// Waits for a request, or hands it to the program.
+    pub fn deliver<K: Holds>(self, mpi: &mut Mpi, owner: &Ref<K>, id: RequestId) -> Result<()> {
+        match self {
+            Self::Blocking(status) => {
+                let completion = mpi.wait(id)?;
+                status.set(&completion.status);
+                completion.into_result().map(drop)
+            }
+            Self::Nonblocking(request) | Self::Persistent(_, request) => request.set(mpi.request(id, owner)),
+        }
+    }
+}
