@@ -155,10 +155,6 @@ impl Gpu {
         }
     }
 
-    fn wait(&mut self, ticket: Ticket) -> Result<()> {
-        self.lanes.wait(ticket)
-    }
-
     /// Between a device span and consecutive host bytes, in the direction of the lane.
     unsafe fn cross(&mut self, lane: Lane, device: Span, host: usize, pinned: bool, len: u64) -> Result<Ticket> {
         let ends = |host| {
@@ -167,6 +163,12 @@ impl Gpu {
         };
         // SAFETY: the caller's contract.
         unsafe {
+            if pinned
+                && device.layout.is_none()
+                && let Some(ticket) = self.join_burst(lane, ends(host).0.address, ends(host).1.address, len as usize)?
+            {
+                return Ok(ticket);
+            }
             if pinned
                 && !engine_is_fast(device, len, self)
                 && let Ok(mapped) = self.driver.mapped_address(self.lease.context, host)

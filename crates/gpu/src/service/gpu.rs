@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rankwire_settings::Settings;
 
 use super::Device;
+use super::burst::Burst;
 use super::export::Exports;
 use super::lane::Lanes;
 use super::launch::Kernels;
@@ -43,6 +44,7 @@ impl Shared {
 pub struct Gpu {
     /// First, so that work has ended before anything that it uses is freed.
     pub lanes: Lanes,
+    pub bursts: [Burst; 2],
     pub kernels: Kernels,
     pub order: Order,
     pub exports: Exports,
@@ -66,6 +68,7 @@ impl Gpu {
         let pool = |source| Pool::new(source, lease.clone(), shared.clone());
         Ok(Self {
             lanes: Lanes::new(device, lease.clone(), shared.clone())?,
+            bursts: Default::default(),
             kernels: Kernels::new(lease.clone()),
             order: Order::default(),
             exports: Exports::default(),

@@ -40,6 +40,10 @@ impl Ticket {
         self.device
     }
 
+    pub(super) fn includes(self, other: Self) -> bool {
+        self.merge(other) == Some(self)
+    }
+
     pub(super) fn merge(self, other: Self) -> Option<Self> {
         let agree = self.device.zip(other.device).is_none_or(|(a, b)| a == b);
         let until = std::array::from_fn(|lane| self.until[lane].max(other.until[lane]));
@@ -50,6 +54,8 @@ impl Ticket {
 struct Queue {
     stream: Stream,
     issued: u64,
+    /// The last number given out, which is past `issued` while work is promised.
+    promised: u64,
     finished: u64,
     /// Bytes queued since the last event.
     unmarked: u64,
@@ -73,7 +79,15 @@ impl Lanes {
         for _ in [Lane::Up, Lane::Down, Lane::Within] {
             let stream = lanes.lease.driver.create_stream(lanes.lease.context)?;
             let (marks, afterwards) = Default::default();
-            lanes.queues.push(Queue { stream, issued: now, finished: now, unmarked: 0, marks, afterwards });
+            lanes.queues.push(Queue {
+                stream,
+                issued: now,
+                promised: now,
+                finished: now,
+                unmarked: 0,
+                marks,
+                afterwards,
+            });
         }
         Ok(lanes)
     }
@@ -83,19 +97,36 @@ impl Lanes {
         if self.queues[lane as usize].unmarked >= WORTH_AN_EVENT {
             self.mark(lane as usize)?;
         }
-        self.shared.clock.update(|clock| clock + 1);
+        let ticket = self.promise(lane);
         let queue = &mut self.queues[lane as usize];
-        queue.issued = self.shared.clock.get();
+        queue.issued = queue.promised;
         queue.unmarked += len;
-        let mut until = [0; 3];
-        until[lane as usize] = queue.issued;
-        Ok((queue.stream, Ticket { device: Some(self.device), until }))
+        Ok((queue.stream, ticket))
     }
 
-    /// Runs `then` when all the work now on a lane has finished, before any ticket for it reads as done.
+    /// A ticket for whatever is next begun on the lane, which must happen before anyone asks after it.
+    pub fn promise(&mut self, lane: Lane) -> Ticket {
+        self.shared.clock.update(|clock| clock + 1);
+        let mut until = [0; 3];
+        until[lane as usize] = self.shared.clock.get();
+        self.queues[lane as usize].promised = until[lane as usize];
+        Ticket { device: Some(self.device), until }
+    }
+
+    /// Whether all that was begun on the lane is known to have finished.
+    pub fn is_idle(&self, lane: Lane) -> bool {
+        let queue = &self.queues[lane as usize];
+        queue.finished == queue.issued
+    }
+
+    /// Runs `then` when all the work now on or promised to a lane has finished, before any ticket for it reads as done.
     pub fn afterwards(&mut self, lane: Lane, then: impl FnOnce() + 'static) {
         let queue = &mut self.queues[lane as usize];
-        if queue.finished == queue.issued { then() } else { queue.afterwards.push_back((queue.issued, Box::new(then))) }
+        if queue.finished == queue.promised {
+            then()
+        } else {
+            queue.afterwards.push_back((queue.promised, Box::new(then)))
+        }
     }
 
     /// Makes all later work wait for what `other` holds now.
@@ -117,13 +148,6 @@ impl Lanes {
             }
         }
         Ok(true)
-    }
-
-    pub fn wait(&mut self, ticket: Ticket) -> Result<()> {
-        while !self.done(ticket)? {
-            std::thread::yield_now();
-        }
-        Ok(())
     }
 
     /// Waits for everything, and drops what was to follow it: nobody wants the results.

@@ -72,7 +72,7 @@ impl Gpu {
     ) -> Result<Ticket> {
         let most = (u64::from(self.multiprocessors) * BLOCKS_PER_MULTIPROCESSOR).div_ceil(rows);
         let blocks = [items.div_ceil(THREADS).clamp(1, most) as u32, rows as u32];
-        let (stream, ticket) = self.lanes.begin(lane, items * rows * 16)?;
+        let (stream, ticket) = self.begin(lane, items * rows * 16)?;
         let grid = Grid { blocks, threads: THREADS as u32 };
         // SAFETY: the caller's contract.
         unsafe { self.driver.launch(stream, function, grid, bytemuck::bytes_of(arguments)) }.map(|()| ticket)

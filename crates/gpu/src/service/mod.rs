@@ -5,6 +5,7 @@
 //! limit or the driver makes it wait for. Copies are not ordered with each other, except that reductions and copies
 //! within one device run in the order given.
 
+mod burst;
 mod copy;
 mod export;
 mod gpu;
@@ -118,11 +119,11 @@ impl Gpus {
     /// Once this is true, the data is there for the host and for any stream. Poll it to make progress.
     #[inline]
     pub fn done(&mut self, ticket: Ticket) -> Result<bool> {
-        ticket.device().map_or(Ok(true), |device| self.gpu(device)?.lanes.done(ticket))
+        ticket.device().map_or(Ok(true), |device| self.gpu(device)?.done(ticket))
     }
 
     pub fn wait(&mut self, ticket: Ticket) -> Result<()> {
-        ticket.device().map_or(Ok(()), |device| self.gpu(device)?.lanes.wait(ticket))
+        ticket.device().map_or(Ok(()), |device| self.gpu(device)?.wait(ticket))
     }
 
     /// A ticket for both. If they are of different devices, this waits for the first.

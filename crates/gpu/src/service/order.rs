@@ -54,6 +54,7 @@ impl Gpus {
         let default_stream = Stream::default_of(gpu.lease.context);
         let must_wait = !gpu.copies_have_finished(address) || order == GpuOrder::DefaultStream;
         if must_wait && !gpu.driver.stream_done(default_stream)? {
+            gpu.release_bursts()?;
             gpu.order.fence = Some(gpu.lanes.follow(default_stream)?);
         }
         Ok(())
@@ -63,7 +64,7 @@ impl Gpus {
     pub fn settle(&mut self, device: Device) -> Result<Option<Ticket>> {
         let gpu = self.gpu(device)?;
         if let Some(fence) = gpu.order.fence
-            && gpu.lanes.done(fence)?
+            && gpu.done(fence)?
         {
             gpu.order.fence = None;
         }

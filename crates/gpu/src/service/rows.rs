@@ -78,30 +78,32 @@ pub fn engine_is_fast(device: Span, len: u64, gpu: &Gpu) -> bool {
 
 impl Gpu {
     pub unsafe fn copy_by_engine(&mut self, lane: Lane, ends: (Span, Span), len: u64) -> Result<Ticket> {
-        let (stream, ticket) = self.lanes.begin(lane, len)?;
-        for piece in pieces(ends, len, self.max_pitch) {
-            let Rows { to, from, width, rows, .. } = piece;
-            // SAFETY: the pieces lie within the caller's spans.
-            unsafe {
-                match rows {
-                    2.. => self.driver.copy_rows(stream, piece),
-                    _ if lane == Lane::Up && self.switches_contexts && (2..INLINE_UPLOAD).contains(&width) => {
-                        self.upload_as_two_rows(stream, to, from, width)
-                    }
-                    _ => self.driver.copy(stream, to, from, width),
-                }
-            }?;
-        }
+        let (stream, ticket) = self.begin(lane, len)?;
+        // SAFETY: the pieces lie within the caller's spans.
+        pieces(ends, len, self.max_pitch).try_for_each(|piece| unsafe { self.copy_piece(lane, stream, piece) })?;
         Ok(ticket)
     }
 
-    unsafe fn upload_as_two_rows(&self, stream: Stream, to: usize, from: usize, len: usize) -> Result<()> {
-        let halves = |skip: usize, width: usize| {
-            let rows = Rows { to: to + skip, to_pitch: width, from: from + skip, from_pitch: width, width, rows: 2 };
-            // SAFETY: the rows lie within the caller's bytes.
-            unsafe { self.driver.copy_rows(stream, rows) }
+    pub unsafe fn copy_piece(&self, lane: Lane, stream: Stream, piece: Rows) -> Result<()> {
+        let Rows { to, from, width: len, rows, .. } = piece;
+        let halves = |skip: usize, width: usize| Rows {
+            to: to + skip,
+            to_pitch: width,
+            from: from + skip,
+            from_pitch: width,
+            width,
+            rows: 2,
         };
-        halves(0, len / 2)?;
-        if len % 2 == 1 { halves(len - 2, 1) } else { Ok(()) }
+        // SAFETY: the caller's contract; the halves lie within the piece.
+        unsafe {
+            if rows > 1 {
+                self.driver.copy_rows(stream, piece)
+            } else if lane == Lane::Up && self.switches_contexts && (2..INLINE_UPLOAD).contains(&len) {
+                self.driver.copy_rows(stream, halves(0, len / 2))?;
+                if len % 2 == 1 { self.driver.copy_rows(stream, halves(len - 2, 1)) } else { Ok(()) }
+            } else {
+                self.driver.copy(stream, to, from, len)
+            }
+        }
     }
 }

@@ -113,6 +113,27 @@ fn many_copies_at_any_alignment() {
 }
 
 #[test]
+fn a_burst_of_short_copies_leaves_as_a_few() {
+    on_any(&[StandIn::Cuda, StandIn::Hip6], &[], |mut rig| {
+        let (source, blank) = (noise(6, 4096), [0; 4096]);
+        let [from, device, apart, to] =
+            [(1, &source[..]), (2, &blank), (2, &blank), (0, &blank)].map(|(kind, bytes)| rig.memory(kind, bytes));
+        let stand_in = if rig.driver.vendor() == Vendor::Cuda { StandIn::Cuda } else { StandIn::Hip6 };
+        let copies = || if crate::rig::real() { 0 } else { stand_in.counter("copies") };
+        // The second half lies in another allocation, which one copy cannot also reach.
+        let on_device = |i: u64| if i < 32 { device } else { apart }.skip(i * 64);
+        let before = copies();
+        for upward in [true, false] {
+            let ends = |i| if upward { (on_device(i), from.skip(i * 48)) } else { (to.skip(i * 48), on_device(i)) };
+            let tickets: Vec<_> =
+                (0..64).map(|i| unsafe { rig.gpus.copy(ends(i).0, ends(i).1, 48) }.unwrap()).collect();
+            tickets.into_iter().try_for_each(|ticket| rig.gpus.wait(ticket)).unwrap();
+        }
+        assert!(copies() - before <= 8 && rig.read(to, 64 * 48) == source[..64 * 48]);
+    });
+}
+
+#[test]
 fn between_two_devices_that_corrupt_peer_copies() {
     StandIn::Cuda.inside(&[("STAND_IN_DEVICES", "4"), ("STAND_IN_PROFILE", "corrupt")], || {
         let (mut rig, mut other, source) = (Rig::new(Vendor::Cuda, 1), Rig::new(Vendor::Cuda, 3), noise(5, 3 << 20));
