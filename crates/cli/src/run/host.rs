@@ -172,16 +172,7 @@ fn remote_command(host: &str, options: &Options, settings: &Settings) -> Result<
     let program = folder.map(|folder| folder.join("rankwire")).or_else(beside).unwrap_or_else(prefix::program);
     let node = [&*program.to_string_lossy(), node::SUBCOMMAND].map(String::from);
     if options.reach == Some(Reach::Slurm) {
-        let step = [
-            "srun",
-            "--nodes=1",
-            "--ntasks=1",
-            "--mpi=none",
-            "--overlap",
-            "--whole",
-            "--cpu-bind=none",
-            "--unbuffered",
-        ];
+        let step = ["srun", "--nodes=1", "--ntasks=1", "--mpi=none", "--overlap", "--whole", "--unbuffered"];
         return Ok(step.into_iter().map(String::from).chain([format!("--nodelist={host}")]).chain(node).collect());
     }
     let line = format!(
