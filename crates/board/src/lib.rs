@@ -15,7 +15,7 @@ mod reduction;
 
 pub use protocol::{Board, Mismatch, Step, Turn, Waiter};
 
-/// How a board moves data. All members use the same values, `spins` aside. None changes a reduction's result.
+/// How a board moves data. All members use the same values. None changes a reduction's result.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// Each member's room for posts that do not fit in a cache line. A multiple of 128.
@@ -32,6 +32,4 @@ pub struct Tuning {
     pub streaming: usize,
     /// After a post, up to this much of the ring is fetched for the next one.
     pub write_ahead: usize,
-    /// How often to look for a post before calling [`Waiter::wait_until`].
-    pub spins: u32,
 }

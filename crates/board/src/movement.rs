@@ -31,12 +31,13 @@ impl<W: Waiter> Turn<'_, W> {
         self.end()
     }
 
-    /// The root does not wait for its readers. They follow its length, so a longer buffer is no error.
+    /// The root does not wait for its readers. They follow its length, which is returned, so a longer buffer
+    /// is no error.
     ///
     /// # Safety
     /// `data` is readable at the root, and writable elsewhere, for `len` bytes; `root` is a member.
     #[inline]
-    pub unsafe fn broadcast(mut self, root: usize, data: *mut u8, len: usize) -> Result<(), W::Error> {
+    pub unsafe fn broadcast(mut self, root: usize, data: *mut u8, len: usize) -> Result<usize, W::Error> {
         let first = self.take_steps(1);
         let sent = if root == self.board.me { len } else { self.read_any(root, first)?.1 };
         let piece = self.board.piece(sent, 1, 1);
@@ -58,7 +59,7 @@ impl<W: Waiter> Turn<'_, W> {
         if sent > len {
             self.report(Mismatch { member: root, theirs: sent, mine: len });
         }
-        self.end()
+        self.end().map(|()| sent)
     }
 
     /// Runs `post` on each piece of `0..len`, and `collect` on it one piece later.

@@ -1,11 +1,12 @@
 //! Posting, reading, reuse and waking.
 //!
-//! No wake-up is lost: a member that is about to wait first counts itself among the other's `watchers`, and a member
-//! that has stored anything fences and looks at its own `watchers` before it waits or returns.
+//! A member that is about to wait counts itself among the other's `watchers`. One that has stored anything looks at
+//! its own `watchers` before it waits or returns, and wakes only those. It does not fence in between, which would
+//! cost as much as a small call, so a [`Waiter`] must look once more a moment after it first goes to sleep.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::AtomicU64;
 
 use crate::Tuning;
 use crate::layout::{CELLS, INLINE, LINE, Label, Section, fetch_for_writing};
@@ -23,6 +24,9 @@ pub struct Mismatch {
 /// What a board needs from the process that it runs in.
 pub trait Waiter {
     type Error: From<Mismatch>;
+
+    /// How many times to look for a post in a tight loop, before [`Waiter::wait_until`].
+    fn spins(&mut self) -> u32;
 
     /// Returns once `ready` is true, which only `member` can bring about. It may sleep until [`Waiter::wake`].
     fn wait_until(&mut self, member: usize, ready: impl Fn() -> bool) -> Result<(), Self::Error>;
@@ -165,7 +169,7 @@ impl<W: Waiter> Turn<'_, W> {
     #[inline]
     pub fn end(mut self) -> Result<(), W::Error> {
         self.done_with(self.board.next_step - 1);
-        self.wake_watchers_for_certain();
+        self.wake_watchers();
         self.mismatch.map_or(Ok(()), |mismatch| Err(mismatch.into()))
     }
 
@@ -280,15 +284,8 @@ impl<W: Waiter> Turn<'_, W> {
     /// Waits until `member` has raised `word` to `step`.
     #[inline]
     fn wait_for(&mut self, member: usize, word: &AtomicU64, step: Step) -> Result<(), W::Error> {
-        let mut spins = self.board.tuning.spins;
-        while word.load(Acquire) < step {
-            if spins == 0 {
-                return self.wait_long(member, word, step);
-            }
-            spins -= 1;
-            std::hint::spin_loop();
-        }
-        Ok(())
+        let is_raised = || word.load(Acquire) >= step;
+        if is_raised() || (0..self.waiter.spins()).any(|_| is_raised()) { Ok(()) } else { self.wait_long(member, word, step) }
     }
 
     #[inline(never)]
@@ -296,17 +293,11 @@ impl<W: Waiter> Turn<'_, W> {
         let (awaits, watchers) = (&self.board.section(self.board.me).awaits.0, &self.board.section(member).watchers.0);
         awaits.store(member as u32 + 1, Relaxed);
         watchers.fetch_add(1, Release);
-        self.wake_watchers_for_certain();
+        self.wake_watchers();
         let result = self.waiter.wait_until(member, || word.load(Acquire) >= step);
         watchers.fetch_sub(1, Relaxed);
         awaits.store(0, Relaxed);
         result
-    }
-
-    #[inline]
-    fn wake_watchers_for_certain(&mut self) {
-        fence(SeqCst);
-        self.wake_watchers();
     }
 
     #[inline]

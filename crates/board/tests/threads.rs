@@ -16,9 +16,16 @@ struct Sleeper<'a> {
 impl Waiter for Sleeper<'_> {
     type Error = Mismatch;
 
+    fn spins(&mut self) -> u32 {
+        0
+    }
+
     fn wait_until(&mut self, _: usize, ready: impl Fn() -> bool) -> Result<(), Mismatch> {
         let (lock, bell) = &self.bells[self.me];
         let mut guard = lock.lock().unwrap();
+        if !ready() {
+            guard = bell.wait_timeout(guard, Duration::from_micros(100)).unwrap().0;
+        }
         while !ready() {
             let slept = bell.wait_timeout(guard, Duration::from_secs(60)).unwrap();
             assert!(!slept.1.timed_out(), "member {} was never woken", self.me);
@@ -52,7 +59,6 @@ fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Slee
         whole_fold: random.usize(..250),
         streaming: random.usize(..8000),
         write_ahead: 256,
-        spins: 0,
     };
     let mut memory = vec![Lines([0; 128]); Board::bytes(members, &tuning) / 128];
     let base = memory.as_mut_ptr().expose_provenance();
@@ -95,7 +101,7 @@ fn random_call(board: &mut Board, sleeper: &mut Sleeper, call: usize, random: &m
     let (result, expected) = unsafe {
         match random.usize(..7) {
             0 => (turn.barrier(), vec![]),
-            1 => (turn.broadcast(root, output, len), terms(call, root, 0..count)),
+            1 => (turn.broadcast(root, output, len).map(drop), terms(call, root, 0..count)),
             2 => (turn.reduce(&sum, None, input, output, count), sums(call, members, 0..count)),
             3 => {
                 let expected = if me == root { sums(call, members, 0..count) } else { separate.clone() };
@@ -148,7 +154,7 @@ fn a_short_buffer_is_an_error_and_the_board_stays_in_step() {
         let len = [5000, 10][sleeper.me];
         // SAFETY: within `data`.
         let result = unsafe { board.turn(sleeper).broadcast(0, data.as_mut_ptr(), len) };
-        assert_eq!(result, [Ok(()), Err(Mismatch { member: 0, theirs: 5000, mine: 10 })][sleeper.me]);
+        assert_eq!(result, [Ok(5000), Err(Mismatch { member: 0, theirs: 5000, mine: 10 })][sleeper.me]);
         assert_eq!(data[9..11], [0, sleeper.me as u8]);
         board.turn(sleeper).barrier().unwrap();
     });

@@ -5,15 +5,15 @@
 
 use crate::{Plan, Span, Thresholds, Vector};
 
-/// A rank's part in a rooted collective.
+/// The root argument of a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum Root {
+    /// A rank of the remote group, which in an intracommunicator is the only one.
+    Rank(usize),
     /// `MPI_ROOT`.
-    Root,
-    /// `MPI_PROC_NULL`: in the root's group, and takes no part.
+    Me,
+    /// `MPI_PROC_NULL`: this rank is in the root's group, and takes no part.
     Idle,
-    /// In the other group; this is the root's rank.
-    Facing(usize),
 }
 
 /// Appends the part of local rank `me` to `plan`. Blocks are indexed by remote rank.
@@ -42,30 +42,30 @@ impl InterPlanner<'_> {
     }
 
     /// The data is output block 0 at every rank.
-    pub fn broadcast(self, role: Role, bytes: usize) {
+    pub fn broadcast(self, root: Root, bytes: usize) {
         let data = Span::output(0, bytes);
-        match role {
-            Role::Root => (0..self.remote_size).for_each(|rank| self.plan.send(rank, data)),
-            Role::Facing(root) => self.plan.receive(root, data),
-            Role::Idle => {}
+        match root {
+            Root::Me => (0..self.remote_size).for_each(|rank| self.plan.send(rank, data)),
+            Root::Rank(root) => self.plan.receive(root, data),
+            Root::Idle => {}
         }
         self.plan.wait();
     }
 
-    pub fn gather(mut self, role: Role, input_size: usize, output_size: impl Fn(usize) -> usize) {
-        match role {
-            Role::Root => self.receive_blocks(output_size),
-            Role::Facing(root) => self.plan.send(root, Span::input(0, input_size)),
-            Role::Idle => {}
+    pub fn gather(mut self, root: Root, input_size: usize, output_size: impl Fn(usize) -> usize) {
+        match root {
+            Root::Me => self.receive_blocks(output_size),
+            Root::Rank(root) => self.plan.send(root, Span::input(0, input_size)),
+            Root::Idle => {}
         }
         self.plan.wait();
     }
 
-    pub fn scatter(mut self, role: Role, input_size: impl Fn(usize) -> usize, output_size: usize) {
-        match role {
-            Role::Root => self.send_blocks(input_size),
-            Role::Facing(root) => self.plan.receive(root, Span::output(0, output_size)),
-            Role::Idle => {}
+    pub fn scatter(mut self, root: Root, input_size: impl Fn(usize) -> usize, output_size: usize) {
+        match root {
+            Root::Me => self.send_blocks(input_size),
+            Root::Rank(root) => self.plan.receive(root, Span::output(0, output_size)),
+            Root::Idle => {}
         }
         self.plan.wait();
     }
@@ -82,14 +82,14 @@ impl InterPlanner<'_> {
         self.plan.wait();
     }
 
-    pub fn reduce(self, role: Role, vector: Vector) {
+    pub fn reduce(self, root: Root, vector: Vector) {
         let (input, output) = (Span::input(0, vector.bytes), Span::output(0, vector.bytes));
-        let folded_ranks = if role == Role::Root { self.remote_size } else { self.local_size };
+        let folded_ranks = if root == Root::Me { self.remote_size } else { self.local_size };
         let piece = vector.piece(self.thresholds.reduction_piece / folded_ranks);
-        self.plan.in_pieces(vector.bytes, piece, |plan, range| match role {
-            Role::Root => fold_remote(plan, self.remote_size, output.part(range)),
-            Role::Facing(root) => plan.send(root, input.part(range)),
-            Role::Idle => {}
+        self.plan.in_pieces(vector.bytes, piece, |plan, range| match root {
+            Root::Me => fold_remote(plan, self.remote_size, output.part(range)),
+            Root::Rank(root) => plan.send(root, input.part(range)),
+            Root::Idle => {}
         });
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rankwire_plan::inter::{InterPlanner, Role};
+use rankwire_plan::inter::{InterPlanner, Root};
 
 use crate::case::{Buffers, Case, block, left_fold};
 
@@ -12,16 +12,16 @@ struct View {
     rank: usize,
     local_size: usize,
     remote: Range<usize>,
-    role: Role,
+    role: Root,
 }
 
 fn check(case: &Case, split: usize, name: &str, prepare: impl Fn(&View, InterPlanner) -> Buffers) -> usize {
     case.check(name, |me, process| {
         let (local, remote) = if me < split { (0..split, split..case.ranks) } else { (split..case.ranks, 0..split) };
         let role = match case.root {
-            root if root == me => Role::Root,
-            root if local.contains(&root) => Role::Idle,
-            root => Role::Facing(root - remote.start),
+            root if root == me => Root::Me,
+            root if local.contains(&root) => Root::Idle,
+            root => Root::Rank(root - remote.start),
         };
         process.peer_base = remote.start;
         let view = View { me, rank: me - local.start, local_size: local.len(), remote, role };
@@ -48,7 +48,7 @@ pub fn all(case: &Case, split: usize) {
     assert_eq!(early, 0, "ranks left the barrier before the last one entered");
     check(case, split, "inter broadcast", |view, planner| {
         planner.broadcast(view.role, vector.bytes);
-        let outputs = only(view.role != Role::Idle, vec![block(root, 0, vector.bytes)]);
+        let outputs = only(view.role != Root::Idle, vec![block(root, 0, vector.bytes)]);
         Buffers { inputs: vec![vector.bytes], outputs, shared: if view.me == root { vec![(0, 0)] } else { vec![] } }
     });
     check(case, split, "inter gather", |view, planner| {
