@@ -71,6 +71,8 @@ DRIVER_CALL(hipDeviceGetAttribute, (int *value, int number, int ordinal),
 DRIVER_CALL(hipPointerGetAttributes, (PointerAttributes *out, uintptr_t address), pointer_attributes(out, address))
 DRIVER_CALL(hipPointerGetAttribute, (uint32_t *id, int number, uintptr_t address),
             number == 7 && find(address) ? (*id = find(address)->id, OK) : INVALID_VALUE)
+DEVICE_CALL(hipExtMallocWithFlags, (uintptr_t *address, size_t size, unsigned flags),
+            flags == 2 && size == 8 ? allocate(gpu, MANAGED, size, address) : INVALID_VALUE)
 DEVICE_CALL(hipDeviceEnablePeerAccess, (int peer, unsigned), set_peer_access(gpu, device(peer), true))
 DEVICE_CALL(hipDeviceDisablePeerAccess, (int peer), set_peer_access(gpu, device(peer), false))
 DEVICE_CALL(hipMemcpyAsync, (uintptr_t to, uintptr_t from, size_t len, int kind, Stream *stream),

@@ -13,12 +13,12 @@ use super::{
 use crate::error::code;
 use crate::{Error, Result};
 
-const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
-const NON_BLOCKING: c_uint = 1;
-const DISABLE_TIMING: c_uint = 2;
-const SYNC_MEMOPS: c_int = 6;
-const LAUNCH_BUFFER: usize = 1;
-const LAUNCH_BUFFER_SIZE: usize = 2;
+pub const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
+pub const NON_BLOCKING: c_uint = 1;
+pub const DISABLE_TIMING: c_uint = 2;
+pub const SYNC_MEMOPS: c_int = 6;
+pub const LAUNCH_BUFFER: usize = 1;
+pub const LAUNCH_BUFFER_SIZE: usize = 2;
 
 /// Methods that take no context run in the current one. The `unsafe` ones have [`Driver`]'s contract.
 pub trait Dialect: Send + Sync {
@@ -37,6 +37,9 @@ pub trait Dialect: Send + Sync {
     unsafe fn release(&self, context: Context);
     fn current(&self) -> Option<Context>;
     fn within<T>(&self, context: Context, work: impl FnOnce() -> Result<T>) -> Result<T>;
+    fn set_peer_access(&self, peer: Context, on: bool) -> Status;
+    /// `None` where any pinned memory will do as a signal.
+    fn allocate_signal(&self) -> Option<Result<usize>>;
     fn allocation(&self, address: usize) -> Option<Allocation>;
     fn finish_blocking_copies(&self) -> Result<()>;
     /// The bytes that the driver loads as a module.
@@ -175,14 +178,14 @@ impl<D: Dialect> Driver for Backend<D> {
     }
 
     fn enable_peer(&self, context: Context, peer: Context) -> Result<bool> {
-        match run!(context => self.enable_peer(peer.raw, 0)) {
+        match self.dialect.within(context, || self.dialect.check(self.dialect.set_peer_access(peer, true))) {
             Err(error) if error.code() == Some(code::PEER_ALREADY_ENABLED) => Ok(false),
             result => result.map(|()| true),
         }
     }
 
     unsafe fn disable_peer(&self, context: Context, peer: Context) -> Result<()> {
-        run!(context => self.disable_peer(peer.raw))
+        self.dialect.within(context, || self.dialect.check(self.dialect.set_peer_access(peer, false)))
     }
 
     fn free_memory(&self, context: Context) -> Result<usize> {
@@ -262,6 +265,18 @@ impl<D: Dialect> Driver for Backend<D> {
 
     fn wait_for_event(&self, stream: Stream, event: Event) -> Result<()> {
         run!(stream.context => self.wait_for_event(stream.raw, event.raw, 0))
+    }
+
+    fn create_signal(&self, context: Context) -> Result<usize> {
+        self.dialect
+            .within(context, || self.dialect.allocate_signal().unwrap_or_else(|| self.allocate_host(context, 8)))
+    }
+
+    unsafe fn destroy_signal(&self, context: Context, address: usize) -> Result<()> {
+        // SAFETY: the caller's contract, and this undoes what `create_signal` did.
+        unsafe {
+            if D::VENDOR == Vendor::Rocm { self.free(context, address) } else { self.free_host(context, address) }
+        }
     }
 
     unsafe fn wait_for_value(&self, stream: Stream, address: usize, value: u32) -> Result<()> {

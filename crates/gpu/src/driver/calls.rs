@@ -48,6 +48,12 @@ macro_rules! table {
                 }
             }
 
+            /// Each function's first name, and the size of each of its parameters.
+            #[cfg(test)]
+            pub fn prototypes(column: usize) -> Vec<(&'static str, Vec<usize>)> {
+                vec![$(([$([$($name),+][0]),+][column], vec![$(size_of::<$argument>()),*])),*]
+            }
+
             pub fn missing(&self) -> Vec<&'static str> {
                 let calls = [$((self.$field.name, self.$field.function.is_none())),*];
                 calls.into_iter().filter_map(|(name, missing)| missing.then_some(name)).collect()
@@ -76,8 +82,6 @@ table! {
         total_memory(*mut usize, c_int) = ["cuDeviceTotalMem_v2"] ["hipDeviceTotalMem"];
         attribute(*mut c_int, c_int, c_int) = ["cuDeviceGetAttribute"] ["hipDeviceGetAttribute"];
         can_access_peer(*mut c_int, c_int, c_int) = ["cuDeviceCanAccessPeer"] ["hipDeviceCanAccessPeer"];
-        enable_peer(usize, c_uint) = ["cuCtxEnablePeerAccess"] ["hipDeviceEnablePeerAccess"];
-        disable_peer(usize) = ["cuCtxDisablePeerAccess"] ["hipDeviceDisablePeerAccess"];
         memory_info(*mut usize, *mut usize) = ["cuMemGetInfo_v2"] ["hipMemGetInfo"];
         allocate(*mut usize, usize) = ["cuMemAlloc_v2"] ["hipMalloc"];
         free(usize) = ["cuMemFree_v2"] ["hipFree"];

@@ -10,12 +10,12 @@ use super::{Allocation, Attribute, Context, MemoryKind, Program, Rows, Vendor};
 use crate::Result;
 use crate::error::code;
 
-const HOST_MEMORY: u64 = 1;
-const UNIFIED_MEMORY: c_uint = 4;
-const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
-const MEMORY_TYPE: c_int = 2;
+pub const HOST_MEMORY: u64 = 1;
+pub const UNIFIED_MEMORY: c_uint = 4;
+pub const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
+pub const MEMORY_TYPE: c_int = 2;
 /// Context, memory type, buffer id, managed, ordinal, range start, range size.
-const POINTER_ATTRIBUTES: [c_int; 7] = [1, MEMORY_TYPE, 7, 8, 9, 11, 12];
+pub const POINTER_ATTRIBUTES: [c_int; 7] = [1, MEMORY_TYPE, 7, 8, 9, 11, 12];
 
 table! {
     Calls {
@@ -27,6 +27,8 @@ table! {
         current_device(*mut c_int) = ["cuCtxGetDevice"];
         push(usize) = ["cuCtxPushCurrent_v2"];
         pop(*mut usize) = ["cuCtxPopCurrent_v2"];
+        enable_peer(usize, c_uint) = ["cuCtxEnablePeerAccess"];
+        disable_peer(usize) = ["cuCtxDisablePeerAccess"];
         flags(*mut c_uint) = ["cuCtxGetFlags"];
         set_flags(c_uint) = ["cuCtxSetFlags"];
         pointer_attributes(c_uint, *const c_int, *const *mut c_void, usize) = ["cuPointerGetAttributes"];
@@ -39,20 +41,20 @@ table! {
 /// `CUDA_MEMCPY2D`.
 #[repr(C)]
 pub struct Copy2d {
-    from: Side,
-    to: Side,
-    width: usize,
-    height: usize,
+    pub from: Side,
+    pub to: Side,
+    pub width: usize,
+    pub height: usize,
 }
 
 #[repr(C)]
-struct Side {
+pub struct Side {
     corner: [usize; 2],
-    memory_type: c_uint,
+    pub memory_type: c_uint,
     host: usize,
-    address: usize,
+    pub address: usize,
     array: usize,
-    pitch: usize,
+    pub pitch: usize,
 }
 
 impl Side {
@@ -177,6 +179,15 @@ impl Dialect for Cuda {
         // SAFETY: this undoes the push above.
         let _ = unsafe { call!(self.0.pop, &mut 0) };
         result
+    }
+
+    fn set_peer_access(&self, peer: Context, on: bool) -> Status {
+        // SAFETY: the handle came from this driver.
+        unsafe { if on { call!(self.0.enable_peer, peer.raw, 0) } else { call!(self.0.disable_peer, peer.raw) } }
+    }
+
+    fn allocate_signal(&self) -> Option<Result<usize>> {
+        None
     }
 
     fn allocation(&self, address: usize) -> Option<Allocation> {

@@ -11,9 +11,10 @@ use super::{Allocation, Attribute, Context, MemoryKind, Program, Rows, Vendor, h
 use crate::error::code;
 use crate::{Error, Result};
 
-const COPY_DEFAULT: c_int = 4;
-const BUFFER_ID: c_int = 7;
-const INVALID_DEVICE: c_int = 101;
+pub const COPY_DEFAULT: c_int = 4;
+pub const BUFFER_ID: c_int = 7;
+pub const SIGNAL_MEMORY: c_uint = 2;
+pub const INVALID_DEVICE: c_int = 101;
 
 table! {
     Calls {
@@ -21,6 +22,9 @@ table! {
         take_last_error() = ["hipGetLastError"];
         device(*mut c_int) = ["hipGetDevice"];
         set_device(c_int) = ["hipSetDevice"];
+        enable_peer(c_int, c_uint) = ["hipDeviceEnablePeerAccess"];
+        disable_peer(c_int) = ["hipDeviceDisablePeerAccess"];
+        allocate_with_flags(*mut usize, usize, c_uint) = ["hipExtMallocWithFlags"];
         pointer_attributes(*mut PointerAttributes, usize) = ["hipPointerGetAttributes"];
         pointer_attribute(*mut u64, c_int, usize) = ["hipPointerGetAttribute"];
         address_range(*mut usize, *mut usize, usize) = ["hipMemGetAddressRange"];
@@ -34,12 +38,12 @@ table! {
 #[derive(Default)]
 #[repr(C)]
 pub struct PointerAttributes {
-    memory_type: c_int,
-    device: c_int,
-    device_pointer: usize,
-    host_pointer: usize,
-    managed: c_int,
-    flags: c_uint,
+    pub memory_type: c_int,
+    pub device: c_int,
+    pub device_pointer: usize,
+    pub host_pointer: usize,
+    pub managed: c_int,
+    pub flags: c_uint,
 }
 
 pub struct Hip {
@@ -68,6 +72,13 @@ impl Hip {
         Ok(Self { calls, error_name, version, path: path.into() })
     }
 
+    /// Only its numbers are of use.
+    #[cfg(test)]
+    pub fn of_version(major: u32) -> Self {
+        let calls = Calls::bind(Box::leak(Box::new(Library::this())), 0);
+        Self { calls, error_name: Call { name: "", function: None }, version: (major, 0), path: PathBuf::new() }
+    }
+
     /// Whether a call that may well fail did not. A failure must not show in the program's `hipGetLastError`.
     fn succeeded(&self, status: Status) -> bool {
         if status.code != Some(0) {
@@ -78,7 +89,7 @@ impl Hip {
     }
 
     /// HIP 6 renumbered the memory types.
-    fn memory_kind(&self, attributes: &PointerAttributes) -> Option<MemoryKind> {
+    pub fn memory_kind(&self, attributes: &PointerAttributes) -> Option<MemoryKind> {
         match (self.version.0, attributes.memory_type) {
             _ if attributes.managed != 0 => Some(MemoryKind::Managed),
             (5, 0) | (6.., 1) => Some(MemoryKind::Pinned),
@@ -177,6 +188,19 @@ impl Dialect for Hip {
         set_device(context)?;
         let result = work();
         before.map_or(Ok(()), set_device).and(result)
+    }
+
+    fn set_peer_access(&self, peer: Context, on: bool) -> Status {
+        let peer = peer.ordinal as c_int;
+        // SAFETY: the runtime checks the number.
+        unsafe { if on { call!(self.calls.enable_peer, peer, 0) } else { call!(self.calls.disable_peer, peer) } }
+    }
+
+    fn allocate_signal(&self) -> Option<Result<usize>> {
+        let mut address = 0;
+        // SAFETY: the output is a live local.
+        let status = unsafe { call!(self.calls.allocate_with_flags, &raw mut address, 8, SIGNAL_MEMORY) };
+        Some(self.check(status).map(|()| address))
     }
 
     fn allocation(&self, address: usize) -> Option<Allocation> {

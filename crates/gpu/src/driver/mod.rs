@@ -7,6 +7,8 @@ mod backend;
 mod calls;
 mod cuda;
 mod handles;
+#[cfg(test)]
+mod headers;
 mod hip;
 mod hiprtc;
 
@@ -159,7 +161,10 @@ pub trait Driver: Send + Sync {
     fn stream_done(&self, stream: Stream) -> Result<bool>;
     fn synchronize(&self, stream: Stream) -> Result<()>;
     fn wait_for_event(&self, stream: Stream, event: Event) -> Result<()>;
-    /// Holds the stream until the 32-bit word at a [mapped address](Self::mapped_address) has reached `value`.
+    /// The address of a 32-bit word that the host can write and a stream can wait for.
+    fn create_signal(&self, context: Context) -> Result<usize>;
+    unsafe fn destroy_signal(&self, context: Context, address: usize) -> Result<()>;
+    /// Holds the stream until a signal has reached `value`.
     unsafe fn wait_for_value(&self, stream: Stream, address: usize, value: u32) -> Result<()>;
 
     fn create_event(&self, context: Context, timed: bool) -> Result<Event>;
