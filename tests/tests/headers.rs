@@ -93,6 +93,8 @@ fn prototypes_agree_with_mpichs_and_nothing_is_missing() {
     for interface in INTERFACES {
         let (ours, file) = (interface.ours(), interface.source("prototypes"));
         let theirs = interface.compile(&fetch::mpich(), &file, "", &["-E", "-P", "-dD"]);
+        // MPICH numbers its functions, for its own profiling interface, with names that look like the standard's.
+        let theirs: String = theirs.split_inclusive(';').filter(|item| !item.contains("enum QMPI_")).collect();
         let (our_names, their_names) = (words(&ours).collect::<BTreeSet<_>>(), words(&theirs).collect::<BTreeSet<_>>());
 
         let wanted = |name: &&&str| name.starts_with("MPI_") && !NOT_STANDARD.iter().any(|own| name.starts_with(own));
