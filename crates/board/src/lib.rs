@@ -30,6 +30,6 @@ pub struct Tuning {
     pub whole_fold: usize,
     /// When the members' outputs together reach this size, they are written past the caches.
     pub streaming: usize,
-    /// After a post, up to this much of the ring is fetched for the next one.
+    /// After a post shorter than this, the ring's next lines are fetched for the next one.
     pub write_ahead: usize,
 }

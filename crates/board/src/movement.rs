@@ -138,7 +138,7 @@ impl<W: Waiter> Turn<'_, W> {
         for (index, member) in self.board.others().enumerate() {
             let (from, len) = part(member);
             // SAFETY: the caller's contract; the draft has `pitch` bytes for each.
-            unsafe { draft.data.add(index * pitch).copy_from_nonoverlapping(from, len) };
+            unsafe { self.waiter.hand_over(from, draft.data.add(index * pitch), len) };
         }
         self.publish(draft, call_bytes);
         Ok(())

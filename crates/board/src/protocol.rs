@@ -5,8 +5,8 @@
 //! cost as much as a small call, so a [`Waiter`] must look once more a moment after it first goes to sleep.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::Tuning;
 use crate::layout::{CELLS, INLINE, LINE, Label, Section, fetch_for_writing};
@@ -33,6 +33,12 @@ pub trait Waiter {
 
     fn wake(&mut self, member: usize);
 
+    /// Copies into a post, which other cores read next.
+    ///
+    /// # Safety
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize);
+
     /// Copies past the caches, and completes the copy before any later store.
     ///
     /// # Safety
@@ -56,6 +62,8 @@ pub struct Board {
     posts: VecDeque<(Step, u64)>,
     /// Room for a fold's inputs, one for each member.
     pub(crate) operands: Box<[*const u8]>,
+    /// Room for a folded slice that has no place in this member's cache otherwise.
+    pub(crate) folded: Vec<u8>,
 }
 
 impl Board {
@@ -82,6 +90,7 @@ impl Board {
             head: 0,
             posts: VecDeque::with_capacity(CELLS as usize),
             operands: vec![std::ptr::null(); members].into(),
+            folded: Vec::new(),
         }
     }
 
@@ -136,7 +145,7 @@ pub(crate) struct Draft {
 /// One member's part in one call. Every member makes the same calls in the same order.
 pub struct Turn<'a, W: Waiter> {
     pub(crate) board: &'a mut Board,
-    waiter: &'a mut W,
+    pub(crate) waiter: &'a mut W,
     mismatch: Option<Mismatch>,
 }
 
@@ -218,7 +227,7 @@ impl<W: Waiter> Turn<'_, W> {
         let cell = section.cell(draft.step);
         cell.label.store(Label::new(draft.ring_offset, call_bytes).0, Relaxed);
         cell.step.store(draft.step, Release);
-        if draft.ring_offset.is_some() && draft.len <= self.board.tuning.write_ahead {
+        if draft.ring_offset.is_some() && draft.len < self.board.tuning.write_ahead {
             let next = draft.data.wrapping_add(draft.len.next_multiple_of(LINE));
             (0..draft.len.div_ceil(LINE)).for_each(|line| fetch_for_writing(next.wrapping_add(line * LINE)));
         }
@@ -237,7 +246,7 @@ impl<W: Waiter> Turn<'_, W> {
     ) -> Result<(), W::Error> {
         let draft = self.draft(step, len)?;
         // SAFETY: the caller's contract; the draft has room, and nobody reads it yet.
-        unsafe { draft.data.copy_from_nonoverlapping(from, len) };
+        unsafe { self.waiter.hand_over(from, draft.data, len) };
         self.publish(draft, call_bytes);
         Ok(())
     }
@@ -285,7 +294,11 @@ impl<W: Waiter> Turn<'_, W> {
     #[inline]
     fn wait_for(&mut self, member: usize, word: &AtomicU64, step: Step) -> Result<(), W::Error> {
         let is_raised = || word.load(Acquire) >= step;
-        if is_raised() || (0..self.waiter.spins()).any(|_| is_raised()) { Ok(()) } else { self.wait_long(member, word, step) }
+        if is_raised() || (0..self.waiter.spins()).any(|_| is_raised()) {
+            Ok(())
+        } else {
+            self.wait_long(member, word, step)
+        }
     }
 
     #[inline(never)]

@@ -1,7 +1,7 @@
 //! Reductions: always the left fold in member order, read straight from the board.
 //!
 //! Cost: a small vector takes one step, and each member folds all of it. A large one takes two steps for each piece.
-//! A member posts only the slices that others fold, folds its own into its output and the board at once, and copies
+//! A member posts only the slices that others fold, folds its own and posts it while it is in the cache, and copies
 //! the others' results: it reads and writes about twice the vector, however many members there are.
 
 use std::ops::Range;
@@ -22,14 +22,14 @@ impl<W: Waiter> Turn<'_, W> {
         reducer: &Reducer,
         mine: *const u8,
         operand: impl Fn(&mut Self, usize) -> Result<*const u8, W::Error>,
-        outputs: &[*mut u8],
+        output: *mut u8,
         count: usize,
     ) -> Result<(), W::Error> {
         for member in 0..self.board.members {
             self.board.operands[member] = if member == self.board.me { mine } else { operand(self, member)? };
         }
         // SAFETY: the caller's contract.
-        unsafe { reducer.fold(&self.board.operands, outputs, count) };
+        unsafe { reducer.fold(&self.board.operands, &[output], count) };
         Ok(())
     }
 
@@ -60,7 +60,7 @@ impl<W: Waiter> Turn<'_, W> {
                 self.post(step, input, len, len)?;
             }
             if let Some(output) = output {
-                self.fold(reducer, input, |turn, member| turn.read(member, step, len), &[output], count)?;
+                self.fold(reducer, input, |turn, member| turn.read(member, step, len), output, count)?;
             }
         }
         self.end()
@@ -88,7 +88,7 @@ impl<W: Waiter> Turn<'_, W> {
             let part = |turn: &mut Self, member| turn.read_part(member, step, range.len(), len);
             // SAFETY: within the parts and `output`. In place, this range of the first block has been posted already.
             unsafe {
-                turn.fold(reducer, from(turn.board.me, &range), part, &[output.add(range.start)], range.len() / element)
+                turn.fold(reducer, from(turn.board.me, &range), part, output.add(range.start), range.len() / element)
             }
         })
     }
@@ -155,18 +155,18 @@ impl Sliced<'_> {
         let mine = self.input.wrapping_add(range.start);
         let output = self.output.map(|output| output.wrapping_add(range.start));
         let part = |turn: &mut Turn<W>, member| turn.read_part(member, parts_step, pitch, self.len);
-        // SAFETY: the caller's contract; the parts and the draft each hold the slice.
+        let is_shared = self.root != Some(turn.board.me);
+        let result = output.filter(|_| !is_shared || !turn.streams(self.len)).unwrap_or_else(|| {
+            turn.board.folded.reserve(pitch);
+            turn.board.folded.as_mut_ptr()
+        });
+        // SAFETY: the caller's contract; the parts and `result` each hold the slice.
         unsafe {
-            if let Some(output) = output.filter(|_| self.root.is_some()) {
-                return turn.fold(self.reducer, mine, part, &[output], count);
+            turn.fold(self.reducer, mine, part, result, count)?;
+            if is_shared {
+                turn.post(result_step, result, range.len(), self.len)?;
             }
-            let draft = turn.draft(result_step, range.len())?;
-            let result = draft.data;
-            let cached = output.filter(|_| !turn.streams(self.len));
-            let outputs = [result, cached.unwrap_or(result)];
-            turn.fold(self.reducer, mine, part, &outputs[..1 + usize::from(cached.is_some())], count)?;
-            turn.publish(draft, self.len);
-            if let (Some(output), None) = (output, cached) {
+            if let Some(output) = output {
                 turn.deliver(result, output, range.len(), self.len);
             }
         }

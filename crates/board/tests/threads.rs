@@ -39,6 +39,11 @@ impl Waiter for Sleeper<'_> {
         self.bells[member].1.notify_one();
     }
 
+    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { Self::stream(from, to, len) }
+    }
+
     unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's contract.
         unsafe { from.copy_to_nonoverlapping(to, len) }

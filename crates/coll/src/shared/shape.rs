@@ -1,0 +1,89 @@
+//! An operation as the board sees it: blocks in, blocks out, and one length that all ranks know.
+
+use std::ops::Range;
+
+use rankwire_datatype::Reducer;
+
+use super::stage::Side;
+use crate::collectives::Party;
+use crate::operation::Kind;
+use crate::{Blocks, Operation, Root};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Barrier,
+    Broadcast(usize),
+    Allgather,
+    Alltoall,
+    /// To a root, or to all.
+    Reduce(Option<usize>),
+    ReduceScatter,
+}
+
+pub struct Shape<'a> {
+    pub form: Form,
+    pub reducer: Option<&'a Reducer>,
+    /// The longest block.
+    pub len: usize,
+    /// The most blocks that a side has at any rank.
+    pub width: usize,
+    pub input: &'a Blocks,
+    pub output: &'a Blocks,
+    /// How many blocks each side has at this rank.
+    pub inputs: usize,
+    pub outputs: usize,
+    pub overwrites_input: bool,
+}
+
+impl<'a> Shape<'a> {
+    /// `None` for what the board does not do.
+    #[inline(always)]
+    pub fn of(operation: &'a Operation, &Party { me, peers, .. }: &Party) -> Option<Self> {
+        let Operation { kind, input, output, operator, .. } = operation;
+        let reducer = match operator {
+            Some(operator) => Some(operator.reducer()?),
+            None => None,
+        };
+        let (form, len, inputs, outputs) = match (kind, input, output) {
+            (Kind::Barrier, ..) => (Form::Barrier, 0, 0, 0),
+            (&Kind::Broadcast(Root::Rank(root)), ..) => {
+                (Form::Broadcast(root), output.size(0), usize::from(me == root), usize::from(me != root))
+            }
+            (Kind::Allgather, _, Blocks::Equal { .. }) => (Form::Allgather, output.size(0), 1, peers),
+            (Kind::Allgather, ..) => (Form::Allgather, (0..peers).map(|block| output.size(block)).max()?, 1, peers),
+            (Kind::Alltoall, _, Blocks::Equal { .. }) => (Form::Alltoall, output.size(0), peers, peers),
+            (&Kind::Reduce(Root::Rank(root)), ..) => {
+                (Form::Reduce(Some(root)), input.size(0), 1, usize::from(me == root))
+            }
+            (Kind::Allreduce, ..) => (Form::Reduce(None), input.size(0), 1, 1),
+            (Kind::ReduceScatter, Blocks::Equal { .. }, _) => (Form::ReduceScatter, input.size(0), peers, 1),
+            _ => return None,
+        };
+        let input = if matches!(form, Form::Broadcast(_)) { output } else { input };
+        let (width, overwrites_input) = (inputs.max(outputs).max(1), operation.overwrites_input());
+        Some(Self { form, reducer, len, width, input, output, inputs, outputs, overwrites_input })
+    }
+
+    /// The size of the larger side.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.len * self.width
+    }
+
+    #[inline(always)]
+    pub fn element(&self) -> usize {
+        self.reducer.map_or(1, |reducer| reducer.basic().size() as usize)
+    }
+
+    /// Both sides, if the board can use them as they are.
+    #[inline(always)]
+    pub fn plain_sides(&self) -> Option<(Side<'a>, Side<'a>)> {
+        Side::on_host(self.input, 0).zip(Side::on_host(self.output, 0))
+    }
+
+    /// Cuts a range of every block so that a side has at most about `limit` bytes. There is always one.
+    pub fn segments(&self, range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let step = (limit / self.width).next_multiple_of(256 * self.element());
+        (range.start..range.end.max(range.start + 1)).step_by(step).map(move |start| start..range.end.min(start + step))
+    }
+}
