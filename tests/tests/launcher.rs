@@ -96,6 +96,14 @@ fn a_prompt_appears_before_its_answer() {
 }
 
 #[test]
+fn ranks_see_a_terminal_when_the_launcher_does() {
+    let job = shell(2, "[ -t 1 ] && echo terminal || echo pipe");
+    assert_eq!(job.succeeds(), "pipe\npipe\n");
+    let in_terminal = job.wrapper(["python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+    assert_eq!(in_terminal.succeeds(), "terminal\r\nterminal\r\n");
+}
+
+#[test]
 fn one_rank_gets_all_of_a_large_input() {
     let job = shell(2, "echo $PMI_RANK $(wc -c)").stdin(vec![b'x'; 30_000_000]);
     assert_eq!(lines(job.clone()), ["0 30000000", "1 0"]);

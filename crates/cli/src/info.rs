@@ -53,3 +53,18 @@ pub fn open_mpi_style(args: &[OsString]) -> ExitCode {
         |(key, label, value)| if parsable { format!("{key}:{value}\n") } else { format!("{label:>28}: {value}\n") };
     crate::print(&facts.map(line).concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_exactly_the_settings_that_there_are() {
+        let rows = include_str!("../../../docs/settings.md").lines().filter(|line| line.starts_with("| `RANKWIRE_"));
+        let row = |row: &rankwire_settings::Setting| {
+            format!("| `{}` | `{}` | {} | {} |", row.name, row.default, row.accepts, row.help)
+        };
+        let expected: Vec<_> = TABLE.iter().map(row).collect();
+        assert!(rows.eq(&expected), "the rows in docs/settings.md should be:\n{}", expected.join("\n"));
+    }
+}

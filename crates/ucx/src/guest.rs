@@ -26,8 +26,10 @@ pub fn as_guest<T>(start: impl FnOnce() -> T) -> T {
     let is_chosen = |name: &str| std::env::var_os(name).is_some();
     // UCX refuses a receive segment that is smaller than the send segment, so the user has both or neither.
     let sizes_chosen = DEFAULTS.iter().any(|(name, _)| name.ends_with("SEG_SIZE") && is_chosen(name));
-    let ours: Vec<_> =
-        DEFAULTS.iter().filter(|(name, _)| !is_chosen(name) && !(sizes_chosen && name.ends_with("SEG_SIZE"))).collect();
+    let ours: Vec<_> = DEFAULTS
+        .iter()
+        .filter(|(name, _)| if name.ends_with("SEG_SIZE") { !sizes_chosen } else { !is_chosen(name) })
+        .collect();
     // SAFETY: the signal sets are plain data, and the caller's mask is put back. Changing the environment races with
     // another thread that reads it in C; MPI programs allow for that, as every MPI does it while it starts.
     unsafe {

@@ -1,7 +1,8 @@
 //! The node's event loop.
 
+use super::clients;
 use super::ranks::{has_children, has_nested_launcher, judge, kill_descendants, signal_descendants};
-use super::service::{self, Fault, Service};
+use super::service::{Fault, Service};
 use super::start::Starter;
 use super::streams::{self, Streams};
 use crate::link::{Assignment, BEAT, Failure, Link, Stream, ToHead, ToNode, Waiting, is_due};
@@ -28,7 +29,7 @@ enum Ready {
     Signal,
     Link,
     Stream(streams::Ready),
-    Service(service::Ready),
+    Service(clients::Ready),
 }
 
 struct Daemon<'a> {
@@ -132,7 +133,7 @@ impl Daemon<'_> {
         let mut waiting = Waiting::new();
         self.link.watch(&mut waiting, Ready::Link);
         self.streams.watch(&mut waiting, Ready::Stream);
-        self.service.watch(&mut waiting, Ready::Service);
+        self.service.clients.watch(&mut waiting, Ready::Service);
         waiting.add(signals.as_fd(), PollFlags::IN, Ready::Signal);
         let now = (self.is_starting() || (self.stopping && !has_children())).then(Instant::now);
         let deadlines =
@@ -176,8 +177,7 @@ impl Daemon<'_> {
     fn pass_on(&mut self, signal: i32, delivered: bool) {
         let ends = ENDING_SIGNALS.contains(&signal);
         if ends {
-            // A second signal does not wait.
-            self.kill_at = Some(Instant::now() + if self.stopping { Duration::ZERO } else { SIGNAL_GRACE });
+            self.kill_at.get_or_insert(Instant::now() + SIGNAL_GRACE);
             self.stopping = true;
         }
         let job_control = [libc::SIGTSTP, libc::SIGCONT].contains(&signal);

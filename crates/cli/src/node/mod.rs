@@ -4,10 +4,12 @@
 //! leaves the head's process group, so when the head vanishes, even by `SIGKILL`, it is there to end them all.
 
 mod binding;
+mod clients;
 mod daemon;
 mod ranks;
 mod service;
 mod start;
+mod store;
 mod streams;
 
 pub use binding::{Binding, Unit};

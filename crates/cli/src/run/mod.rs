@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod placement;
 mod store;
+mod units;
 
 pub use flags::describe;
 
