@@ -2,7 +2,7 @@
 
 use rankwire_datatype::{Datatype, Dimension, Distribution, Order, TypeClass};
 
-use super::{FORTRAN_KINDS, TypeObject};
+use super::{PREDEFINED, TypeObject};
 use crate::prelude::*;
 
 type New = Out<TypeRef>;
@@ -153,7 +153,7 @@ pub fn type_create_f90_complex(mpi: &mut Mpi, precision: i32, range: i32, new: N
 fn fortran_kind(mpi: &Mpi, class: TypeClass, precision: i32, range: i32, new: New) -> Result<()> {
     let defined = |value| (value != mpi.abi.UNDEFINED).then_some(i64::from(value));
     let core = Datatype::f90(class, defined(precision), defined(range))?;
-    let mut kinds = FORTRAN_KINDS.borrow(mpi);
+    let mut kinds = PREDEFINED.borrow(mpi);
     let is_same =
         |known: &&TypeRef| known.core.combiner() == core.combiner() && known.core.contents() == core.contents();
     if let Some(known) = kinds.iter().find(is_same) {

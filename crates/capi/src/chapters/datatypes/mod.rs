@@ -58,30 +58,27 @@ impl TypeObject {
     }
 }
 
-/// The datatypes made by the `f90` constructors, which are predefined too: equal arguments give one handle.
-static FORTRAN_KINDS: Gated<Vec<TypeRef>> = Gated::new(Vec::new());
+/// The named datatypes, and those made so far by the `f90` constructors, which give equal arguments one handle.
+static PREDEFINED: Gated<Vec<TypeRef>> = Gated::new(Vec::new());
 
 impl TypeRef {
     /// A committed datatype for the program, which frees it unless it is predefined.
     pub fn from_core(mpi: &Mpi, core: Datatype) -> Self {
-        let known = match core.as_named() {
-            Some(named) => {
-                let mut handles = mpi.abi.predefined(Kind::Datatype).filter(|(name, _)| *name == named.name());
-                handles.find_map(|(_, handle)| Self::find(mpi, handle))
-            }
-            None => FORTRAN_KINDS.borrow(mpi).iter().find(|known| known.core == core).cloned(),
-        };
+        let known = PREDEFINED.borrow(mpi).iter().find(|known| known.core == core).cloned();
         known.unwrap_or_else(|| Self::create(mpi, TypeObject::new(core, true)))
     }
 }
 
 pub(crate) fn predefine(mpi: &Mpi) {
     for (name, handle) in mpi.abi.predefined(Kind::Datatype) {
-        if let Some(named) = Named::from_name(name) {
-            // Of two names for one handle, the standard's ABI and MPICH both report the older.
-            let name = if named == Named::LongLong { "MPI_LONG_LONG_INT" } else { named.name() };
-            let name = if named == Named::CFloatComplex { "MPI_C_COMPLEX" } else { name };
-            TypeRef::predefine(mpi, name, handle, TypeObject::new(named.into(), true));
+        match (TypeRef::find(mpi, handle), Named::from_name(name)) {
+            // A synonym. The later name is the one that MPICH reports.
+            (Some(known), _) => drop(known.object().name.replace(name.into())),
+            (None, Some(named)) => {
+                let made = TypeRef::predefine(mpi, name, handle, TypeObject::new(named.into(), true));
+                PREDEFINED.borrow(mpi).push(made);
+            }
+            (None, None) => {}
         }
     }
 }
