@@ -75,6 +75,11 @@ impl Engine {
         })
     }
 
+    /// Replaces the network, which must be flushed.
+    pub fn set_network(&mut self, network: Option<Box<dyn Network>>) {
+        self.transport.network = network;
+    }
+
     /// One round of progress. True if anything happened.
     #[inline]
     pub fn progress(&mut self) -> Result<bool> {

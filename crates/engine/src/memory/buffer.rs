@@ -138,7 +138,7 @@ impl Buffer {
         unsafe {
             match self.contiguous() {
                 Some(start) => handoff.copy((start + at as usize) as *const u8, out, len),
-                None => self.read(at, out, len),
+                None => handoff.gather(out, len, |from, out, len| self.read(at + from as u64, out, len)),
             }
         }
     }
