@@ -17,4 +17,4 @@ mod writer;
 pub use bell::Bell;
 pub use layout::{Header, INLINE, PIPE_BYTES, Pipe, Ring, Shape};
 pub use reader::{Packet, Reader};
-pub use writer::Writer;
+pub use writer::{Writer, fetch_for_writing};

@@ -3,8 +3,23 @@
 use crate::layout::{Header, INLINE, LINE, OUTSIDE, Outside, PIPE_BYTES, Pipe, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 
+/// Longer payloads may be written past the cache.
+const FETCH_AHEAD: usize = 2047;
+
+/// Asks for a line in the state that lets this core write it.
+#[inline(always)]
+pub fn fetch_for_writing(address: *const u8) {
+    // SAFETY: a prefetch never faults and changes no memory.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// How far a byte area has been filled, and how far it was last seen to be emptied.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Extent {
     head: u32,
     tail: u32,
@@ -61,7 +76,23 @@ impl Writer {
         };
         fill(self.ring.area.wrapping_add((position & (capacity - 1)) as usize));
         self.publish_outside(header, Outside { following: header.following, len: len as u32, position, area: 0 });
+        if len <= FETCH_AHEAD {
+            self.fetch_ahead(len as u32);
+        }
         true
+    }
+
+    /// The next payload is likely to be as long. Taking its lines from the reader now keeps that off its path.
+    #[inline]
+    fn fetch_ahead(&self, len: u32) {
+        let (capacity, Extent { head, tail }) = (self.ring.shape.area_bytes, self.own);
+        if head.wrapping_sub(tail) + len <= capacity {
+            for line in 0..len.div_ceil(LINE) {
+                fetch_for_writing(
+                    self.ring.area.wrapping_add((head.wrapping_add(line * LINE) & (capacity - 1)) as usize),
+                );
+            }
+        }
     }
 
     /// As `push`, for up to half a pipe. The pipe may differ from the last only while `pipe_is_empty`.

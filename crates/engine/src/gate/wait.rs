@@ -13,7 +13,7 @@ use rankwire_ring::Bell;
 use std::time::{Duration, Instant};
 
 /// Polls before the first yield, when each rank has a core: some tens of microseconds.
-const SPINS: u32 = 2000;
+const SPINS: u32 = 1000;
 /// How long a rank keeps yielding before it sleeps.
 const YIELDING: Duration = Duration::from_millis(2);
 /// A yield that takes this long has given a time slice to a busy process, whereas a sleeper would be woken at once.
@@ -80,6 +80,7 @@ impl Call {
                 self.revive(&mut patience);
             } else if patience.spins < SPINS && self.pace() == Pace::Roomy && !self.is_wanted() {
                 patience.spins += 1;
+                std::hint::spin_loop();
             } else if let Err(error) = self.idle(awaited, &mut patience) {
                 break Err(error);
             }
@@ -198,6 +199,6 @@ impl Call {
     #[inline(always)]
     pub fn spin_allowance(&mut self) -> u32 {
         let is_alone = self.p2p.is_passive() && self.tasks.is_idle() && !self.is_wanted();
-        if is_alone && self.pace() == Pace::Roomy { 4000 } else { 1 }
+        if is_alone && self.pace() == Pace::Roomy { SPINS / 2 } else { 1 }
     }
 }

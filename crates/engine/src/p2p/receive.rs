@@ -37,6 +37,7 @@ impl Engine {
                 if bell.is_rung() {
                     break;
                 }
+                std::hint::spin_loop();
                 continue;
             };
             let (header, len) = (packet.header, packet.len as u64);
