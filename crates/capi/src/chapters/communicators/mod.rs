@@ -1,34 +1,266 @@
-//! Groups and communicators.
+//! Communicators: questions about them, and the ways to make one.
 
+pub mod groups;
+pub mod processes;
 pub(crate) mod runtime;
+pub mod sessions;
+pub mod topologies;
 
-use rankwire_engine::{Channel, Group};
+pub use rankwire_comm::Communicator;
+use rankwire_comm::{Likeness, Resource, Sharing};
+use rankwire_engine as engine;
 
 use crate::prelude::*;
 
-pub struct Communicator {
-    channel: Channel,
-}
-
-impl Communicator {
-    #[inline(always)]
-    pub fn channel(&self) -> &Channel {
-        &self.channel
-    }
-}
+const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
 impl Holds for kind::Comm {
     type Payload = Communicator;
 }
 
-impl Holds for kind::Group {
-    type Payload = Group;
+impl CommRef {
+    fn adopt(mpi: &Mpi, made: Communicator) -> Self {
+        let made = Self::create(mpi, made);
+        made.set_owner(made.handle().0);
+        made
+    }
+
+    /// The handle for a communicator that was made from this one.
+    fn child(&self, mpi: &Mpi, made: Communicator) -> Self {
+        let made = Self::adopt(mpi, made);
+        made.inherit_errhandler(self);
+        made
+    }
+
+    /// Applies `info`, or frees the communicator if that fails.
+    fn with_hints(self, mpi: &mut Mpi, info: &Info) -> Result<Self> {
+        match self.set_hints(info.iter()) {
+            Ok(()) => Ok(self),
+            Err(error) => mpi.free(&self).and(Err(error)),
+        }
+    }
 }
 
+/// Where a new communicator goes, or `MPI_COMM_NULL`.
+type NewComm = Out<Option<CommRef>>;
+
+impl NewComm {
+    fn set_child(&self, mpi: &Mpi, parent: &CommRef, made: impl Into<Option<Communicator>>) -> Result<()> {
+        self.set(made.into().map(|made| parent.child(mpi, made)))
+    }
+}
+
+fn member(rank: Rank, size: u32) -> Result<engine::Rank> {
+    rank.member(size as usize).map(engine::Rank)
+}
+
+fn likeness_code(abi: &Abi, likeness: Likeness) -> i32 {
+    match likeness {
+        Likeness::Identical => abi.IDENT,
+        Likeness::Congruent => abi.CONGRUENT,
+        Likeness::Similar => abi.SIMILAR,
+        Likeness::Unequal => abi.UNEQUAL,
+    }
+}
+
+#[inline]
 pub fn comm_rank(_: &mut Mpi, comm: CommRef, rank: Out<u32>) -> Result<()> {
-    rank.set(comm.channel().rank().0)
+    rank.set(comm.rank().0)
 }
 
+#[inline]
 pub fn comm_size(_: &mut Mpi, comm: CommRef, size: Out<u32>) -> Result<()> {
-    size.set(comm.channel().local().size())
+    size.set(comm.size())
+}
+
+pub fn comm_remote_size(_: &mut Mpi, comm: CommRef, size: Out<u32>) -> Result<()> {
+    comm.check_inter()?;
+    size.set(comm.remote_group().size())
+}
+
+pub fn comm_group(mpi: &mut Mpi, comm: CommRef, group: Out<GroupRef>) -> Result<()> {
+    group.set_derived(mpi, &comm, comm.group().clone())
+}
+
+pub fn comm_remote_group(mpi: &mut Mpi, comm: CommRef, group: Out<GroupRef>) -> Result<()> {
+    comm.check_inter()?;
+    group.set_derived(mpi, &comm, comm.remote_group().clone())
+}
+
+pub fn comm_test_inter(_: &mut Mpi, comm: CommRef, flag: Out<bool>) -> Result<()> {
+    flag.set(comm.is_inter())
+}
+
+pub fn comm_compare(mpi: &mut Mpi, one: CommRef, other: CommRef, result: Out<i32>) -> Result<()> {
+    result.set(likeness_code(mpi.abi, one.compare(&other)))
+}
+
+pub fn comm_set_info(_: &mut Mpi, comm: CommRef, info: Info) -> Result<()> {
+    comm.set_hints(info.iter())
+}
+
+pub fn comm_get_info(mpi: &mut Mpi, comm: CommRef, used: Out<InfoRef>) -> Result<()> {
+    let mut info: Info = comm.hints().into_iter().collect();
+    sessions::add_memory_kinds(&mut info);
+    used.set(InfoRef::from_info(mpi, info))
+}
+
+pub fn comm_free(mpi: &mut Mpi, comm: InOut<CommRef>) -> Result<()> {
+    comm.free(mpi).map(drop)
+}
+
+fn finish_duplicate(mpi: &mut Mpi, comm: &CommRef, made: Communicator, info: &Info, new: NewComm) -> Result<()> {
+    let made = comm.child(mpi, made).with_hints(mpi, info)?;
+    match mpi.copy_attributes(comm, &made) {
+        Ok(()) => new.set(Some(made)),
+        Err(error) => mpi.free(&made).and(new.set(None)).and(Err(error)),
+    }
+}
+
+pub fn comm_dup(mpi: &mut Mpi, comm: CommRef, new: NewComm) -> Result<()> {
+    comm_dup_with_info(mpi, comm, Info::default(), new)
+}
+
+pub fn comm_dup_with_info(mpi: &mut Mpi, comm: CommRef, info: Info, new: NewComm) -> Result<()> {
+    let made = comm.duplicate(mpi)?;
+    finish_duplicate(mpi, &comm, made, &info, new)
+}
+
+pub fn comm_idup(mpi: &mut Mpi, comm: CommRef, new: NewComm, request: Out<Request>) -> Result<()> {
+    comm_idup_with_info(mpi, comm, Info::default(), new, request)
+}
+
+pub fn comm_idup_with_info(
+    mpi: &mut Mpi,
+    comm: CommRef,
+    info: Info,
+    new: NewComm,
+    request: Out<Request>,
+) -> Result<()> {
+    let (made, id) = comm.start_duplicate(mpi)?;
+    finish_duplicate(mpi, &comm, made, &info, new).inspect_err(|_| mpi.release(id))?;
+    request.set(mpi.request(id, &comm))
+}
+
+pub fn comm_split(mpi: &mut Mpi, comm: CommRef, color: i32, key: i32, new: NewComm) -> Result<()> {
+    let colour = u32::try_from(color).ok();
+    if colour.is_none() && color != mpi.abi.UNDEFINED {
+        return Err(Error::new(
+            ErrorClass::Arg,
+            format!("color is {color}, and must be MPI_UNDEFINED or not negative"),
+        ));
+    }
+    let made = comm.split(mpi, colour, key)?;
+    new.set_child(mpi, &comm, made)
+}
+
+fn sharing(mpi: &Mpi, split_type: i32, info: &Info) -> Result<Sharing> {
+    let resource = info.get(RESOURCE_KEY).and_then(Resource::named).map(Sharing::Resource);
+    let set = info.get("mpi_pset_name").and_then(|name| rankwire_comm::groups::process_set(mpi, name).ok());
+    let chosen = match split_type {
+        _ if split_type == mpi.abi.COMM_TYPE_HW_GUIDED => resource,
+        _ if split_type == mpi.abi.COMM_TYPE_RESOURCE_GUIDED => resource.or(set.map(Sharing::ProcessSet)),
+        _ if split_type == mpi.abi.COMM_TYPE_HW_UNGUIDED => Some(Sharing::Anything),
+        _ => {
+            let rest = [(mpi.abi.COMM_TYPE_SHARED, Some(Resource::Node)), (mpi.abi.UNDEFINED, None)];
+            one_of(&rest, split_type, "split_type", "MPI_COMM_TYPE_")?.map(Sharing::Resource)
+        }
+    };
+    Ok(chosen.unwrap_or(Sharing::Nothing))
+}
+
+pub fn comm_split_type(
+    mpi: &mut Mpi,
+    comm: CommRef,
+    split_type: i32,
+    key: i32,
+    info: Option<InfoRef>,
+    new: NewComm,
+) -> Result<()> {
+    let hints = info.as_ref().map(|info| info.borrow().clone()).unwrap_or_default();
+    let sharing = sharing(mpi, split_type, &hints)?;
+    let (made, resource) = comm.split_by(mpi, sharing, key)?;
+    if let Some((info, resource)) = info.zip(resource) {
+        info.borrow_mut().set(RESOURCE_KEY, resource.name());
+    }
+    new.set(made.map(|made| comm.child(mpi, made).with_hints(mpi, &hints)).transpose()?)
+}
+
+pub fn comm_create(mpi: &mut Mpi, comm: CommRef, group: GroupRef, new: NewComm) -> Result<()> {
+    let made = comm.create(mpi, &group)?;
+    new.set_child(mpi, &comm, made)
+}
+
+pub fn comm_create_group(mpi: &mut Mpi, comm: CommRef, group: GroupRef, tag: Tag, new: NewComm) -> Result<()> {
+    let made = comm.create_among(mpi, &group, tag.0 as u32)?;
+    new.set_child(mpi, &comm, made)
+}
+
+/// Makes a communicator that has no parent. An empty group gives none.
+fn create_from(
+    mpi: &mut Mpi,
+    group: &GroupRef,
+    (info, handler): (Info, Option<ErrhandlerRef>),
+    make: impl FnOnce(&mut Mpi) -> Result<Communicator>,
+) -> Result<Option<CommRef>> {
+    handler.iter().try_for_each(|handler| handler.check_suits(Kind::Comm))?;
+    if group.size() == 0 {
+        return Ok(None);
+    }
+    let made = make(mpi)?;
+    let made = CommRef::adopt(mpi, made);
+    made.inherit_session(group);
+    handler.into_iter().for_each(|handler| made.set_errhandler(handler));
+    made.with_hints(mpi, &info).map(Some)
+}
+
+pub fn comm_create_from_group(
+    mpi: &mut Mpi,
+    group: GroupRef,
+    tag: String,
+    info: Info,
+    handler: Option<ErrhandlerRef>,
+    new: NewComm,
+) -> Result<()> {
+    new.set(create_from(mpi, &group, (info, handler), |mpi| Communicator::from_group(mpi, &group, &tag))?)
+}
+
+pub fn intercomm_create_from_groups(
+    mpi: &mut Mpi,
+    local: GroupRef,
+    local_leader: Rank,
+    remote: Later<GroupRef>,
+    remote_leader: Rank,
+    tag: String,
+    info: Info,
+    handler: Option<ErrhandlerRef>,
+    new: NewComm,
+) -> Result<()> {
+    new.set(create_from(mpi, &local, (info, handler), |mpi| {
+        let other = remote.get(mpi).and_then(|remote| Ok(remote.peer(member(remote_leader, remote.size())?)));
+        Communicator::link_groups(mpi, &local, member(local_leader, local.size())?, other, &tag)
+    })?)
+}
+
+pub fn intercomm_create(
+    mpi: &mut Mpi,
+    comm: CommRef,
+    local_leader: Rank,
+    peers: Later<CommRef>,
+    remote_leader: Rank,
+    tag: Later<Tag>,
+    new: NewComm,
+) -> Result<()> {
+    let peers = peers.get(mpi);
+    let route = peers
+        .as_ref()
+        .map_err(Error::clone)
+        .and_then(|peers| Ok((&**peers, member(remote_leader, peers.remote_group().size())?, tag.get(mpi)?.0 as u32)));
+    let made = comm.link(mpi, member(local_leader, comm.size())?, route)?;
+    new.set_child(mpi, &comm, made)
+}
+
+pub fn intercomm_merge(mpi: &mut Mpi, comm: CommRef, high: bool, new: NewComm) -> Result<()> {
+    let made = comm.merge(mpi, high)?;
+    new.set_child(mpi, &comm, made)
 }

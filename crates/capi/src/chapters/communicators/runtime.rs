@@ -1,58 +1,55 @@
-//! Joining and leaving the job.
+//! What the world model needs of the runtime.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
-use rankwire_engine::{Awaited, Channel, Group, Rank, Setup};
-use rankwire_os::memory::SharedFile;
-use rankwire_pmi::Job;
+use rankwire_comm::{Communicator, Model, ThreadLevel, job};
+use rankwire_engine::Channel;
 
-use super::Communicator;
 use crate::prelude::*;
 
-static JOB: Gated<Option<Rc<Job>>> = Gated::new(None);
+/// The intercommunicator with the job that spawned this one. The program may have freed it since.
+pub(super) static PARENT: Gated<Option<(Handle, Weak<Channel>)>> = Gated::new(None);
 
-fn failed(error: impl ToString) -> Error {
-    Error::new(ErrorClass::Other, error.to_string())
+pub(super) fn start(mpi: &mut Mpi, threads: ThreadLevel) -> Result<()> {
+    let settings = crate::chapters::tool::settings::at_start(mpi)?;
+    rankwire_comm::start(mpi, threads, settings)
 }
 
-/// Starts the engine, and makes `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
-pub(crate) fn start_world(mpi: &mut Mpi, _threads: bool) -> Result<()> {
-    let (settings, job) = (crate::chapters::tool::settings::at_start(mpi)?, Job::join().map_err(failed)?);
-    let file = SharedFile::from(job.shared_memory().map_err(failed)?);
-    let (rank, nodes) = (job.rank(), job.nodes().into());
-    mpi.install(Engine::new(Setup { settings, job: job.id(), rank, nodes, file, network: None })?);
-    *JOB.borrow(mpi) = Some(Rc::new(job));
-    let world = ("MPI_COMM_WORLD", mpi.abi.COMM_WORLD, rank, mpi.world());
-    for (name, handle, rank, group) in [world, ("MPI_COMM_SELF", mpi.abi.COMM_SELF, 0, Group::consecutive(mpi.me(), 1))]
+/// Starts the runtime, and makes the predefined communicators.
+pub(crate) fn start_world(mpi: &mut Mpi, has_threads: bool) -> Result<()> {
+    start(mpi, if has_threads { ThreadLevel::Multiple } else { ThreadLevel::Serialized })?;
+    let (world, alone) = (Communicator::world(mpi)?, Communicator::alone(mpi)?);
+    if let Some(parent) = world.parent(mpi)? {
+        let parent = CommRef::adopt(mpi, parent);
+        parent.object().name.replace("MPI_COMM_PARENT".into());
+        *PARENT.borrow(mpi) = Some((parent.handle(), Rc::downgrade(parent.channel())));
+    }
+    for (name, handle, made) in
+        [("MPI_COMM_WORLD", mpi.abi.COMM_WORLD, world), ("MPI_COMM_SELF", mpi.abi.COMM_SELF, alone)]
     {
-        let channel = Channel::new(Rank(rank), group.clone(), group, mpi.open_context()?, &[]);
-        channel.owner.set(handle.0);
-        CommRef::predefine(mpi, name, handle, Communicator { channel });
+        made.set_owner(handle.0);
+        CommRef::predefine(mpi, name, handle, made);
     }
     Ok(())
 }
 
 /// The attributes of the two predefined communicators have been deleted, and their handles go next.
 pub(crate) fn end_world(mpi: &mut Mpi) -> Result<()> {
-    mpi.wait_until(Awaited::Other("its last messages to leave"), |engine| engine.is_flushed())?;
-    mpi.uninstall();
-    JOB.borrow(mpi).take().inspect(|job| job.finalize());
-    Ok(())
+    rankwire_comm::end(mpi, Model::World)
 }
 
 /// Ends the job, which may not have been joined.
 pub(crate) fn abort(mpi: &mut Mpi, code: i32, message: &str) -> ! {
-    if let Some(job) = JOB.borrow(mpi).clone() {
-        job.abort(code, &format!("rank {}: {message}", job.rank()));
-    }
-    eprintln!("rankwire: {message}");
-    mpi.outside(|| std::process::exit(rankwire_pmi::exit_code(code).into()))
+    let speaker = job().map_or("rankwire".into(), |job| format!("rank {}", job.rank()));
+    let abort = || rankwire_comm::abort(code, &format!("{speaker}: {message}"));
+    // With no job the program's exit handlers run, and they may call MPI.
+    if job().is_some() { abort() } else { mpi.outside(abort) }
 }
 
-pub(crate) fn appnum(mpi: &Mpi) -> u32 {
-    JOB.borrow(mpi).as_ref().map_or(0, |job| job.appnum())
+pub(crate) fn appnum(_: &Mpi) -> u32 {
+    job().map_or(0, |job| job.appnum())
 }
 
-pub(crate) fn universe_size(mpi: &Mpi) -> u32 {
-    JOB.borrow(mpi).as_ref().map_or(1, |job| job.universe_size())
+pub(crate) fn universe_size(_: &Mpi) -> u32 {
+    job().map_or(1, |job| job.universe_size())
 }

@@ -1,0 +1,14 @@
+//! Other jobs on this node: ports, published names, and spawning.
+//!
+//! Everything goes over abstract Unix sockets, which leave no file behind, and only to processes of the same user.
+
+mod handout;
+mod line;
+mod names;
+mod ports;
+mod spawn;
+
+pub(crate) use handout::Handout;
+pub use names::{lookup_name, publish_name, unpublish_name};
+pub use ports::{close_port, open_port};
+pub use spawn::Program;

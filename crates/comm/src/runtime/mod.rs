@@ -1,0 +1,123 @@
+//! The start and the end of the runtime.
+//!
+//! The world model and every session count as one user. The first user makes the engine. After the last
+//! it is only parked, since a session may start after all have ended. On one node, neither a start nor an end waits for
+//! other ranks.
+
+#[allow(unsafe_code)]
+mod process;
+
+pub(crate) use process::duplicate_descriptor;
+pub use process::{abort, job};
+
+use crate::Communicator;
+use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Finding, Result, Setup};
+use rankwire_pmi::PmiError;
+use rankwire_settings::Settings;
+use rankwire_ucx::Ucx;
+use std::cell::{Cell, RefCell};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Model {
+    World,
+    Session,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ThreadLevel {
+    #[default]
+    Single,
+    Funneled,
+    Serialized,
+    Multiple,
+}
+
+#[derive(Default)]
+pub(crate) struct Runtime {
+    users: Cell<u32>,
+    /// The highest that any user has asked for.
+    pub threads: Cell<ThreadLevel>,
+    /// Made with the engine, so that its context has the same id at every rank.
+    world: RefCell<Option<Communicator>>,
+}
+
+pub(crate) fn launcher_error(error: PmiError) -> Error {
+    Error::new(ErrorClass::Other, error.to_string())
+}
+
+fn new_engine(settings: Settings) -> Result<Engine> {
+    let job = process::join()?;
+    if job.rank() == 0 && !is_launched_by_rankwire() {
+        rankwire_settings::misspelt_variables()
+            .iter()
+            .for_each(|warning| process::say(&format!("rankwire: {warning}")));
+    }
+    let file = job.shared_memory().map_err(launcher_error)?.into();
+    let setup = Setup { settings, job: job.id(), rank: job.rank(), nodes: job.nodes().into(), file, network: None };
+    let mut engine = Engine::new(setup)?;
+    let group = engine.world();
+    let world = Communicator::predefined(&mut engine, &group, "MPI_COMM_WORLD")?;
+    engine.extension::<Runtime>().world.replace(Some(world));
+    Ok(engine)
+}
+
+pub(crate) fn is_launched_by_rankwire() -> bool {
+    job().is_some_and(|job| job.launcher() == "rankwire run")
+}
+
+pub(crate) fn spans_nodes(engine: &Engine) -> bool {
+    engine.neighbours().len() != engine.world().size() as usize
+}
+
+/// Collective. Only a job on several nodes loads UCX.
+fn open_network(engine: &mut Engine) -> Result<()> {
+    if let Some(job) = job().filter(|_| spans_nodes(engine)) {
+        let ucx = Ucx::start(job.clone())?;
+        engine.record(Finding::works("network", None, ucx.describe()));
+        engine.set_network(Some(Box::new(ucx)));
+    }
+    Ok(())
+}
+
+/// Adds a user. All of a process's users must pass through the same gate, and only the first one's settings count.
+pub fn start(call: &mut Call, threads: ThreadLevel, settings: Settings) -> Result<()> {
+    if !call.has_engine() {
+        if !process::unpark(call) {
+            call.install(new_engine(settings)?);
+        }
+        call.set_left(false);
+        // The other ranks are on their way, and would wait for this one for ever.
+        open_network(call).unwrap_or_else(|error| abort(1, &format!("rankwire: rank {}: {error}", call.me().0)));
+    }
+    let runtime = call.extension::<Runtime>();
+    runtime.users.update(|users| users + 1);
+    runtime.threads.update(|highest| highest.max(threads));
+    Ok(())
+}
+
+/// Removes a user, once no peer needs anything more from this rank. After the last, the gate has no engine.
+pub fn end(call: &mut Call, model: Model) -> Result<()> {
+    let runtime = call.extension::<Runtime>();
+    runtime.users.update(|users| users - 1);
+    if runtime.users.get() != 0 {
+        return Ok(());
+    }
+    call.wait_until(Awaited::AllOf(&[]), |engine| engine.is_flushed())?;
+    call.stop_service();
+    call.set_left(true);
+    call.set_network(None);
+    process::park(call);
+    if model == Model::World {
+        process::finalize();
+    }
+    Ok(())
+}
+
+impl Communicator {
+    /// The communicator of all the job's ranks, which can be had once.
+    pub fn world(engine: &mut Engine) -> Result<Self> {
+        let taken =
+            || Error::new(ErrorClass::Other, "MPI has been initialized before: a process can do that only once");
+        engine.extension::<Runtime>().world.take().ok_or_else(taken)
+    }
+}
