@@ -133,7 +133,10 @@ fn open_terminal((width, height): (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> 
 fn resolve(assignment: &Assignment, program: &Program) -> Result<Resolved, Failure> {
     let remote = assignment.remote.as_ref();
     let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
-    variables.extend(remote.iter().flat_map(|remote| &remote.variables).chain(&program.variables).cloned());
+    variables.extend(remote.iter().flat_map(|remote| &remote.variables).cloned());
+    // What an outer job said to its own rank, such as who spawned it, is not for this job's.
+    variables.retain(|name, _| name != "RANKWIRE_INTERNAL_PARENT");
+    variables.extend(program.variables.iter().cloned());
     variables.retain(|name, _| !LAUNCHER_VARIABLES.iter().any(|spent| name == spent));
     // Programs that were linked without our run path, such as mpi4py's wheel, find the library this way.
     if let Some(folder) = prefix::library_folder().filter(|folder| folder != Path::new("/usr/lib")) {
