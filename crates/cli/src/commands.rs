@@ -17,6 +17,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    #[command(flatten)]
+    Tool(crate::tools::Tool),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages and completion scripts under a share folder
@@ -46,6 +48,7 @@ pub fn run(mut args: Vec<OsString>) -> ExitCode {
     }
     match Command::from_arg_matches(&describe().get_matches_from(args)).unwrap_or_else(|error| error.exit()) {
         Command::Info { json } => info::settings(json),
+        Command::Tool(tool) => tool.run(),
         Command::Completions { shell } => crate::print(&manual::completions(shell, describe())),
         Command::GpuProbe => rankwire_gpu::run_probe(),
         Command::Manual { share } => manual::install(&share),

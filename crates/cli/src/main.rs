@@ -10,6 +10,7 @@ mod prefix;
 mod run;
 #[allow(unsafe_code)]
 mod system;
+mod tools;
 
 use std::ffi::OsString;
 use std::io::Write;

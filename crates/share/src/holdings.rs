@@ -1,0 +1,235 @@
+//! Turning a layout into memory, and filling it.
+//!
+//! A holder allocates and the others map. A process that cannot map its holder's copy, or reads the wrong bytes
+//! through the mapping, keeps a copy of its own instead. Mappings are always closed before the holder frees.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use rankwire_engine::{Error, ErrorClass, Result, SharedMemory};
+use rankwire_gpu::driver::IpcHandle;
+
+use crate::device::{Device, Memory};
+use crate::layout::Part;
+use crate::survey::Survey;
+use crate::team::Team;
+
+/// An exported allocation shares no block with the program's own if it is a multiple of this.
+const EXPORT_BLOCK: usize = 2 << 20;
+const BROADCAST_BYTES: usize = 16 << 20;
+
+/// One process's memory for one array. The fields drop in a safe order.
+#[derive(Default)]
+pub struct Holdings {
+    /// Where each local GPU reads its part.
+    pub addresses: Vec<usize>,
+    /// How many processes of the team had to keep a copy of their own.
+    pub private_copies: usize,
+    to_fill: Vec<Target>,
+    mapped: Vec<Memory>,
+    owned: Vec<Memory>,
+    exported: bool,
+}
+
+struct Target {
+    device: usize,
+    address: usize,
+    bytes: Range<usize>,
+    on_host: bool,
+}
+
+/// What a holder tells its readers. The last word of the allocation is `check`, which is 0 if there is no handle.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Offer {
+    handle: IpcHandle,
+    size: usize,
+    check: u64,
+}
+
+impl Holdings {
+    pub fn take_gpu_memory(&mut self, team: &mut dyn Team, survey: &Survey, parts: &[Part]) -> Result<()> {
+        self.addresses = vec![0; survey.devices.len()];
+        let offers =
+            survey.own_sites().map(|(local, at)| self.hold(survey, parts, local, at)).collect::<Result<Vec<_>>>();
+        let offers = team.agree(offers)?;
+        let offers = team.gather(&offers)?;
+        self.exported = survey.own_sites().any(|(_, at)| offers[at].check != 0);
+
+        let held = self.owned.len();
+        let mut readers = survey.own_sites().filter(|&(_, at)| parts[at].holder != at);
+        let outcome =
+            readers.try_for_each(|(local, at)| self.reach(survey, local, &parts[at], &offers[parts[at].holder]));
+        team.agree(outcome)?;
+        self.count_private_copies(team, self.owned.len() > held)
+    }
+
+    fn hold(&mut self, survey: &Survey, parts: &[Part], local: usize, at: usize) -> Result<Offer> {
+        let mut offer = Offer::zeroed();
+        if parts[at].holder != at {
+            return Ok(offer);
+        }
+        let bytes = survey.byte_range(&parts[at]);
+        let read_elsewhere = |(reader, part): (usize, &Part)| part.holder == at && survey.local(reader).is_none();
+        if !survey.settings.gpu_ipc || !parts.iter().enumerate().any(read_elsewhere) {
+            return self.allocate(survey, local, bytes.len(), bytes).map(|_| offer);
+        }
+        offer.size = (bytes.len() + size_of::<u64>()).next_multiple_of(EXPORT_BLOCK);
+        let (device, check) = (&survey.devices[local], rankwire_os::process::random() | 1);
+        let memory = self.allocate(survey, local, offer.size, bytes)?;
+        memory.write(offer.size - size_of::<u64>(), &check.to_ne_bytes())?;
+        if let Ok(handle) = device.driver().export(device.context(), memory.address()) {
+            (offer.handle, offer.check) = (handle, check);
+        }
+        Ok(offer)
+    }
+
+    fn reach(&mut self, survey: &Survey, local: usize, part: &Part, offer: &Offer) -> Result<()> {
+        let device = &survey.devices[local];
+        if let Some(holder) = survey.local(part.holder) {
+            device.driver().enable_peer(device.context(), survey.devices[holder].context())?;
+            self.addresses[local] = self.addresses[holder];
+            return Ok(());
+        }
+        let reads_right = |memory: &Memory| {
+            let mut word = [0; size_of::<u64>()];
+            memory.read(offer.size - word.len(), &mut word).is_ok() && word == offer.check.to_ne_bytes()
+        };
+        let offered = offer.check != 0 && survey.settings.gpu_ipc;
+        if let Some(memory) =
+            offered.then(|| device.import(&offer.handle, offer.size).ok()).flatten().filter(reads_right)
+        {
+            self.addresses[local] = memory.address();
+            self.mapped.push(memory);
+            return Ok(());
+        }
+        let bytes = survey.byte_range(part);
+        self.allocate(survey, local, bytes.len(), bytes).map(drop)
+    }
+
+    fn allocate(&mut self, survey: &Survey, device: usize, size: usize, bytes: Range<usize>) -> Result<&mut Memory> {
+        let memory = survey.devices[device].allocate(size.max(1)).map_err(allocation_error)?;
+        self.addresses[device] = memory.address();
+        self.to_fill.push(Target { device, address: memory.address(), bytes, on_host: false });
+        self.owned.push(memory);
+        Ok(self.owned.last_mut().expect("it was just pushed"))
+    }
+
+    /// # Safety
+    /// `node_memory` is at least as long as the array, and outlives these holdings.
+    pub unsafe fn take_host_memory(
+        &mut self,
+        team: &mut dyn Team,
+        survey: &Survey,
+        parts: &[Part],
+        node_memory: Option<&SharedMemory>,
+    ) -> Result<()> {
+        let (first, at) = (&survey.devices[0], survey.first_site);
+        let (bytes, holds) = (survey.byte_range(&parts[at]), parts[at].holder == at);
+        let shared = node_memory.map(|memory| (memory.start() as usize, memory.address().size() as usize));
+        let mut fill = |address| self.to_fill.push(Target { device: 0, address, bytes: bytes.clone(), on_host: true });
+        // Others may read the node's copy even if its holder cannot pin it.
+        shared.filter(|_| holds).into_iter().for_each(|(address, _)| fill(address));
+        // SAFETY: the caller's contract.
+        let register = |(address, size)| unsafe { first.register(address, size) }.ok();
+        let registered = shared.filter(|_| survey.settings.gpu_register).and_then(register);
+        let private = registered.is_none();
+        let memory =
+            registered.map_or_else(|| first.allocate_host(bytes.len().max(1)).inspect(|own| fill(own.address())), Ok);
+
+        let outcome = memory.map_err(allocation_error).and_then(|memory| {
+            let host = memory.address();
+            self.mapped.push(memory);
+            let address = |device: &Device| Ok(device.driver().mapped_address(device.context(), host)?);
+            survey.devices.iter().map(|device| address(device)).collect::<Result<_>>()
+        });
+        self.addresses = team.agree(outcome)?;
+        self.count_private_copies(team, private && !holds)
+    }
+
+    fn count_private_copies(&mut self, team: &mut dyn Team, mine: bool) -> Result<()> {
+        self.private_copies = team.gather(&[usize::from(mine)])?.iter().sum();
+        Ok(())
+    }
+
+    /// Gives every copy its bytes, once.
+    ///
+    /// # Safety
+    /// At the survey's root, `source` is the address of the whole array, on the host or on a GPU.
+    pub unsafe fn fill(&self, team: &mut dyn Team, survey: &Survey, source: usize) -> Result<()> {
+        let total = survey.planner(false).bytes();
+        let first = &survey.devices[0];
+        if team.size() == 1 && first.driver().allocation(source).is_none() {
+            // SAFETY: the caller's contract.
+            return unsafe { self.store(survey, source, 0..total) };
+        }
+        // GPU sources pass through the host too, since only a probe could vouch for a direct copy.
+        let mut buffer = vec![0_u8; total.min(BROADCAST_BYTES)];
+        let mut outcome = Ok(());
+        for start in (0..total).step_by(BROADCAST_BYTES) {
+            let piece = &mut buffer[..BROADCAST_BYTES.min(total - start)];
+            if team.rank() == survey.root {
+                // SAFETY: the caller's contract; the piece lies within the array.
+                outcome = outcome.and_then(|()| unsafe { fetch(first, piece, source + start) });
+            }
+            team.broadcast(piece, survey.root)?;
+            // SAFETY: the piece holds that range of the array.
+            outcome = outcome
+                .and_then(|()| unsafe { self.store(survey, piece.as_ptr() as usize, start..start + piece.len()) });
+        }
+        team.agree(outcome)
+    }
+
+    /// # Safety
+    /// The array's bytes in `range` are in host memory at `from`.
+    unsafe fn store(&self, survey: &Survey, from: usize, range: Range<usize>) -> Result<()> {
+        for target in &self.to_fill {
+            let overlap = range.start.max(target.bytes.start)..range.end.min(target.bytes.end);
+            let (to, from) =
+                (target.address + (overlap.start - target.bytes.start), from + (overlap.start - range.start));
+            // SAFETY: the overlap lies within both, and nobody reads a target before the array is complete.
+            unsafe {
+                match overlap.len() {
+                    0 => {}
+                    len if target.on_host => std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, len),
+                    len => survey.devices[target.device].copy(to, from, len)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees everything, once all have closed their mappings.
+    pub fn release(&mut self, team: &mut dyn Team) -> Result<()> {
+        self.mapped.clear();
+        team.wait_for_all()?;
+        self.owned.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Holdings {
+    /// Without [`release`](Self::release), other processes may still be reading: their copy stays until we exit.
+    fn drop(&mut self) {
+        if self.exported {
+            std::mem::forget(std::mem::take(&mut self.owned));
+        }
+    }
+}
+
+/// # Safety
+/// `from` is the address of at least as many bytes as `piece` has.
+unsafe fn fetch(device: &Device, piece: &mut [u8], from: usize) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match device.driver().allocation(from) {
+            Some(_) => device.copy(piece.as_mut_ptr() as usize, from, piece.len())?,
+            None => std::ptr::copy_nonoverlapping(from as *const u8, piece.as_mut_ptr(), piece.len()),
+        }
+    }
+    Ok(())
+}
+
+fn allocation_error(error: rankwire_gpu::Error) -> Error {
+    Error::new(if error.is_out_of_memory() { ErrorClass::NoMem } else { ErrorClass::Other }, error.to_string())
+}
