@@ -186,6 +186,11 @@ impl Engine {
         }
     }
 
+    /// Whether a send or a receive is on its channel's library lane.
+    pub fn is_on_library_lane(&self, id: RequestId) -> bool {
+        self.working(id).is_some_and(|request| request.context.0 & 1 == 1)
+    }
+
     /// Every unfinished request, those of tasks and released ones included.
     pub fn pending_requests(&self) -> impl Iterator<Item = RequestId> {
         self.p2p.requests.iter().filter(|r| !matches!(r.phase, Phase::Persistent | Phase::Done)).map(|r| r.id)
