@@ -1,0 +1,269 @@
+//! Put, get and the atomic operations.
+
+use rankwire_datatype::{Named, Op};
+use rankwire_rma::{Issued, Target};
+
+use crate::chapters::operators::OpObject;
+use crate::prelude::*;
+
+/// An address, a count and a datatype.
+type Local<'a> = (Address, usize, &'a TypeRef);
+/// A rank, a displacement, a count and a datatype.
+type Remote<'a> = (Rank, i64, u64, &'a TypeRef);
+
+#[derive(Clone, Copy)]
+enum Access<'a> {
+    Put,
+    Get,
+    /// With the buffer for what the target held, if that is wanted.
+    Accumulate(&'a OpRef, Option<Local<'a>>),
+}
+
+/// `None` for `MPI_PROC_NULL`.
+#[inline(always)]
+fn target<'a>(win: &WinRef, (rank, displacement, count, datatype): Remote<'a>) -> Result<Option<Target<'a>>> {
+    let Some(rank) = win.member(rank)? else { return Ok(None) };
+    Ok(Some(Target { rank, displacement, count, datatype: datatype.committed()? }))
+}
+
+#[inline(always)]
+fn issue(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Remote) -> Result<Issued> {
+    let Some(target) = target(win, remote)? else { return Ok(Issued::default()) };
+    let buffer = |mpi: &mut Mpi, (address, count, datatype): Local| mpi.buffer(address, count, datatype);
+    match access {
+        Access::Put => buffer(mpi, origin).and_then(|origin| win.put(mpi, origin, target)),
+        Access::Get => buffer(mpi, origin).and_then(|origin| win.get(mpi, origin, target)),
+        Access::Accumulate(op, result) => {
+            let op = operator(op, result.is_some())?;
+            let mut elements = |local: Local| check_elements(local.2, remote.3).and_then(|()| buffer(mpi, local));
+            let origin = if op == Op::NoOp { Buffer::EMPTY } else { elements(origin)? };
+            let result = result.map(elements).transpose()?;
+            win.accumulate(mpi, origin, result, target, op)
+        }
+    }
+}
+
+fn issue_with_request(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Remote) -> Result<Request> {
+    let id = issue(mpi, win, access, origin, remote)?.request(mpi)?;
+    Ok(mpi.request(id, win))
+}
+
+#[inline]
+fn operator(op: &OpRef, fetches: bool) -> Result<Op> {
+    match **op {
+        OpObject::Predefined(Op::NoOp) if !fetches => {
+            Err(Error::new(ErrorClass::Op, "MPI_NO_OP only fetches: use it with MPI_Get_accumulate"))
+        }
+        OpObject::Predefined(op) => Ok(op),
+        OpObject::User(_) => Err(Error::new(ErrorClass::Op, "one-sided calls take only predefined operators")),
+    }
+}
+
+/// Two names for one kind of number, such as `MPI_LONG` and `MPI_INT64_T`, may be mixed.
+#[inline]
+fn check_elements(local: &TypeRef, target: &TypeRef) -> Result<()> {
+    let types = [local.core(), target.core()];
+    if types[0].basic() == types[1].basic() || types.iter().any(|datatype| datatype.size() == 0) {
+        return Ok(());
+    }
+    let [local, target] = types.map(|datatype| datatype.element().map_or("mixed datatypes", Named::name));
+    let message = format!("a buffer of {local} cannot be accumulated with a target of {target}: use one element type");
+    Err(Error::new(ErrorClass::Type, message))
+}
+
+/// The origin's datatype means nothing with `MPI_NO_OP`, and may be null then.
+fn origin_type(datatype: &Later<TypeRef>, mpi: &Mpi, op: &OpRef, otherwise: &TypeRef) -> Result<TypeRef> {
+    if matches!(**op, OpObject::Predefined(Op::NoOp)) { Ok(otherwise.clone()) } else { datatype.get(mpi) }
+}
+
+pub fn put(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    win: WinRef,
+) -> Result<()> {
+    issue(mpi, &win, Access::Put, (origin, count, &datatype), (rank, displacement, target_count, &target_type))
+        .map(drop)
+}
+
+pub fn rput(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    win: WinRef,
+    request: Out<Request>,
+) -> Result<()> {
+    request.set(issue_with_request(
+        mpi,
+        &win,
+        Access::Put,
+        (origin, count, &datatype),
+        (rank, displacement, target_count, &target_type),
+    )?)
+}
+
+pub fn get(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    win: WinRef,
+) -> Result<()> {
+    issue(mpi, &win, Access::Get, (origin, count, &datatype), (rank, displacement, target_count, &target_type))
+        .map(drop)
+}
+
+pub fn rget(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    win: WinRef,
+    request: Out<Request>,
+) -> Result<()> {
+    request.set(issue_with_request(
+        mpi,
+        &win,
+        Access::Get,
+        (origin, count, &datatype),
+        (rank, displacement, target_count, &target_type),
+    )?)
+}
+
+pub fn accumulate(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    op: OpRef,
+    win: WinRef,
+) -> Result<()> {
+    issue(
+        mpi,
+        &win,
+        Access::Accumulate(&op, None),
+        (origin, count, &datatype),
+        (rank, displacement, target_count, &target_type),
+    )
+    .map(drop)
+}
+
+pub fn raccumulate(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    op: OpRef,
+    win: WinRef,
+    request: Out<Request>,
+) -> Result<()> {
+    request.set(issue_with_request(
+        mpi,
+        &win,
+        Access::Accumulate(&op, None),
+        (origin, count, &datatype),
+        (rank, displacement, target_count, &target_type),
+    )?)
+}
+
+pub fn get_accumulate(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: Later<TypeRef>,
+    result: Address,
+    result_count: usize,
+    result_type: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    op: OpRef,
+    win: WinRef,
+) -> Result<()> {
+    let datatype = origin_type(&datatype, mpi, &op, &result_type)?;
+    let access = Access::Accumulate(&op, Some((result, result_count, &result_type)));
+    issue(mpi, &win, access, (origin, count, &datatype), (rank, displacement, target_count, &target_type)).map(drop)
+}
+
+pub fn rget_accumulate(
+    mpi: &mut Mpi,
+    origin: Address,
+    count: usize,
+    datatype: Later<TypeRef>,
+    result: Address,
+    result_count: usize,
+    result_type: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    target_count: u64,
+    target_type: TypeRef,
+    op: OpRef,
+    win: WinRef,
+    request: Out<Request>,
+) -> Result<()> {
+    let datatype = origin_type(&datatype, mpi, &op, &result_type)?;
+    let access = Access::Accumulate(&op, Some((result, result_count, &result_type)));
+    request.set(issue_with_request(
+        mpi,
+        &win,
+        access,
+        (origin, count, &datatype),
+        (rank, displacement, target_count, &target_type),
+    )?)
+}
+
+pub fn fetch_and_op(
+    mpi: &mut Mpi,
+    origin: Address,
+    result: Address,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    op: OpRef,
+    win: WinRef,
+) -> Result<()> {
+    let access = Access::Accumulate(&op, Some((result, 1, &datatype)));
+    issue(mpi, &win, access, (origin, 1, &datatype), (rank, displacement, 1, &datatype)).map(drop)
+}
+
+pub fn compare_and_swap(
+    mpi: &mut Mpi,
+    new: Address,
+    expected: Address,
+    result: Address,
+    datatype: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    win: WinRef,
+) -> Result<()> {
+    let Some(target) = target(&win, (rank, displacement, 1, &datatype))? else { return Ok(()) };
+    let [new, expected, result] = [new, expected, result].map(|address| mpi.buffer(address, 1, &datatype));
+    win.compare_and_swap(mpi, [new?, expected?, result?], target).map(drop)
+}

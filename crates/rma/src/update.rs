@@ -1,0 +1,70 @@
+//! The atomic operations, on host memory. They go piece by piece, so that no lock is held and no scratch space is
+//! needed for more than one piece.
+
+use crate::data::Data;
+use rankwire_datatype::{Named, Op, Reducer};
+use rankwire_engine::{Engine, Result};
+use std::ops::Range;
+
+const PIECE: u64 = 256 << 10;
+
+/// What is done to each element of the target.
+#[derive(Clone, Copy)]
+pub(crate) struct Update {
+    /// `None` is compare-and-swap, on one element. Its operand is the new value and then the expected one.
+    pub op: Option<Op>,
+    pub element: Named,
+}
+
+impl Update {
+    /// The piece that starts at `at`, in a target of `len` packed bytes.
+    #[inline]
+    pub fn piece(self, at: u64, len: u64) -> Range<u64> {
+        at..if len - at <= PIECE { len } else { at + PIECE - PIECE % self.element.size() }
+    }
+
+    /// The bytes of the operand that go with these of the target.
+    #[inline]
+    pub fn operand_of(self, piece: &Range<u64>) -> Range<u64> {
+        let ratio = self.op.map_or(2, |op| u64::from(op != Op::NoOp));
+        piece.start * ratio..piece.end * ratio
+    }
+
+    /// Updates `target`, having copied it to `old` unless that is empty. All three are on the host.
+    #[inline]
+    pub fn apply(self, engine: &mut Engine, target: &Data, operand: &Data, old: &Data) -> Result<()> {
+        let len = target.len();
+        assert!(target.is_on_host() && operand.is_on_host() && old.is_on_host());
+        assert_eq!(operand.len(), self.operand_of(&(0..len)).end);
+        if !old.is_empty() {
+            engine.copy(old, target)?;
+        }
+        match self.op {
+            Some(Op::NoOp) => Ok(()),
+            Some(Op::Replace) => engine.copy(target, operand).map(drop),
+            Some(op) => self.reduce(engine, op, target, operand),
+            None if operand.part(len..2 * len).to_vec() != target.to_vec() => Ok(()),
+            None => engine.copy(target, &operand.part(0..len)).map(drop),
+        }
+    }
+
+    #[inline]
+    fn reduce(self, engine: &mut Engine, op: Op, target: &Data, operand: &Data) -> Result<()> {
+        let Some((left, right)) = target.contiguous().zip(operand.contiguous()) else {
+            return self.reduce_packed(engine, op, target, operand);
+        };
+        let reducer = Reducer::new(op, self.element.basic()).expect("the origin has checked the operator");
+        let count = (target.len() / self.element.size()) as usize;
+        // SAFETY: both are host memory in one run of the same length, as `apply` has checked.
+        unsafe { reducer.apply(left as *const u8, right as *const u8, left as *mut u8, count) };
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn reduce_packed(self, engine: &mut Engine, op: Op, target: &Data, operand: &Data) -> Result<()> {
+        let packed = |data: &Data| if data.contiguous().is_some() { data.clone() } else { Data::owning(data.to_vec()) };
+        let result = packed(target);
+        self.reduce(engine, op, &result, &packed(operand))?;
+        engine.copy(target, &result).map(drop)
+    }
+}

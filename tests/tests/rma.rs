@@ -1,0 +1,8 @@
+//! One-sided communication.
+
+use rankwire_tests::Suite;
+
+#[test]
+fn windows() {
+    Suite::area("rma").run();
+}
