@@ -15,6 +15,13 @@ fn markers_decide_bounds_and_stick() {
 }
 
 #[test]
+fn only_structs_are_padded() {
+    assert_eq!(INT.hvector(2, 1, 5).unwrap().extent(), 9);
+    assert_eq!(Datatype::structure(&[1, 1], &[0, 5], &[INT, INT]).unwrap().extent(), 12);
+    assert_eq!(Datatype::named(Named::DoubleInt).contiguous(2).unwrap().extent(), 32);
+}
+
+#[test]
 fn pairs_have_padding_only_in_memory() {
     let shape = |named| Datatype::named(named);
     let shapes = [Named::ShortInt, Named::DoubleInt, Named::LongDoubleInt].map(shape);

@@ -1,7 +1,7 @@
 //! Sizes and bounds, worked out once when a datatype is made.
 //!
-//! They follow the standard's definitions on the flattened type map: a bound marker, once present, decides that bound
-//! in every type built on it, and without an upper marker the extent is padded to the strictest alignment.
+//! A bound marker, once present, decides that bound in every type built on it. Otherwise the bounds enclose those of
+//! the parts. Only a struct's extent is then padded to its strictest alignment: programs built for MPICH rely on that.
 
 use super::recipe::{Block, Derived, Recipe};
 use crate::Named;
@@ -83,14 +83,14 @@ impl Facts {
 
     /// `None` if anything overflows.
     pub fn of(derived: &Derived) -> Option<Facts> {
-        let mut tally = Tally { facts: Facts::EMPTY, data: None, lb: None, ub: None, one_run: true };
+        let mut tally = Tally { facts: Facts::EMPTY, data: None, parts: None, lb: None, ub: None, one_run: true };
         for block in derived.blocks() {
             tally.add(&block)?;
         }
         if let Recipe::Resized { lb, extent } = derived.recipe {
             (tally.lb, tally.ub) = (Some(lb), Some(lb.checked_add(extent)?));
         }
-        tally.finish()
+        tally.finish(matches!(derived.recipe, Recipe::Struct { .. }))
     }
 }
 
@@ -98,9 +98,15 @@ struct Tally {
     facts: Facts,
     /// The true bounds.
     data: Option<(i64, i64)>,
+    /// The bounds of the parts that hold data.
+    parts: Option<(i64, i64)>,
     lb: Option<i64>,
     ub: Option<i64>,
     one_run: bool,
+}
+
+fn enclose(bounds: &mut Option<(i64, i64)>, start: i64, end: i64) {
+    *bounds = Some(bounds.map_or((start, end), |(low, high)| (low.min(start), high.max(end))));
 }
 
 impl Tally {
@@ -120,12 +126,11 @@ impl Tally {
         let along = part.extent as i128 * (block.length as i128 - 1);
         let lowest = i64::try_from(block.displacement.checked_add(across.min(0))?.checked_add(along.min(0))?).ok()?;
         let highest = i64::try_from(block.displacement.checked_add(across.max(0))?.checked_add(along.max(0))?).ok()?;
+        let (lb, ub) = (lowest.checked_add(part.lb)?, highest.checked_add(part.lb + part.extent)?);
         if part.lb_marked {
-            let lb = lowest.checked_add(part.lb)?;
             self.lb = Some(self.lb.map_or(lb, |known| known.min(lb)));
         }
         if part.ub_marked {
-            let ub = highest.checked_add(part.lb + part.extent)?;
             self.ub = Some(self.ub.map_or(ub, |known| known.max(ub)));
         }
         if !has_data {
@@ -136,7 +141,8 @@ impl Tally {
         self.one_run &= block.length <= part.dense_up_to
             && (block.repeats == 1 || block.stride == block.length as i128 * part.size as i128)
             && self.data.is_none_or(|(_, previous_end)| previous_end == start);
-        self.data = Some(self.data.map_or((start, end), |(low, high)| (low.min(start), high.max(end))));
+        enclose(&mut self.data, start, end);
+        enclose(&mut self.parts, lb, ub);
         let facts = &mut self.facts;
         facts.size = facts.size.checked_add(count.checked_mul(part.size)?).filter(|&size| size <= i64::MAX as u64)?;
         // Neither exceeds the size.
@@ -146,14 +152,14 @@ impl Tally {
         Some(())
     }
 
-    fn finish(self) -> Option<Facts> {
-        let (start, end) = self.data.unzip();
-        let lb = self.lb.or_else(|| start.into_iter().chain(self.ub).min()).unwrap_or(0);
+    fn finish(self, padded: bool) -> Option<Facts> {
+        let ((start, end), (low, high)) = (self.data.unzip(), self.parts.unzip());
+        let lb = self.lb.or_else(|| low.into_iter().chain(self.ub).min()).unwrap_or(0);
         let extent = match self.ub {
             Some(ub) => ub.checked_sub(lb)?,
             None => {
-                let unpadded = end.map_or(lb, |end| end.max(lb)).checked_sub(lb)? as u64;
-                i64::try_from(unpadded.next_multiple_of(self.facts.alignment.into())).ok()?
+                let unpadded = high.map_or(lb, |high| high.max(lb)).checked_sub(lb)? as u64;
+                i64::try_from(unpadded.next_multiple_of(if padded { self.facts.alignment.into() } else { 1 })).ok()?
             }
         };
         lb.checked_add(extent)?;

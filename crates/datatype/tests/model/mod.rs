@@ -1,4 +1,4 @@
-//! Random datatypes, each beside its type map written out entry by entry from the standard's definitions.
+//! Random datatypes, each beside its type map written out entry by entry.
 
 use fastrand::Rng;
 use rankwire_datatype::{Datatype, Dimension, Distribution, Named, Order};
@@ -8,6 +8,8 @@ pub struct TypeMap {
     pub entries: Vec<(Named, i64)>,
     lower_markers: Vec<i64>,
     upper_markers: Vec<i64>,
+    /// Where each entry, and each struct's padding, ends.
+    ends: Vec<i64>,
 }
 
 impl TypeMap {
@@ -16,7 +18,15 @@ impl TypeMap {
             Some((value, index)) => vec![(value, 0), (index, value.size().max(index.size()) as i64)],
             None => vec![(named, 0)],
         };
-        TypeMap { entries, ..TypeMap::default() }
+        let ends = entries.iter().map(|(named, at)| at + named.size() as i64).collect();
+        TypeMap { entries, ends, ..TypeMap::default() }.padded()
+    }
+
+    fn padded(mut self) -> TypeMap {
+        if let Some(alignment) = self.entries.iter().map(|entry| entry.0.basic().component().size()).max() {
+            self.ends.push(self.lb() + (self.extent().max(0) as u64).next_multiple_of(alignment) as i64);
+        }
+        self
     }
 
     /// The displacement of each packed byte of `count` elements.
@@ -36,17 +46,14 @@ impl TypeMap {
     }
 
     pub fn extent(&self) -> i64 {
-        let alignment = self.entries.iter().map(|entry| entry.0.basic().component().size()).max().unwrap_or(1);
-        match self.upper_markers.iter().max() {
-            Some(ub) => ub - self.lb(),
-            None => ((self.true_bounds().1 - self.lb()) as u64).next_multiple_of(alignment) as i64,
-        }
+        self.upper_markers.iter().max().or(self.ends.iter().max()).map_or(0, |ub| ub - self.lb())
     }
 
     fn add(&mut self, part: &TypeMap, displacement: i64, length: i64) {
         let extent = part.extent();
         for by in (0..length).map(|index| displacement + index * extent) {
             self.entries.extend(part.entries.iter().map(|&(named, at)| (named, at + by)));
+            self.ends.extend(part.ends.iter().map(|at| at + by));
             self.lower_markers.extend(part.lower_markers.iter().map(|at| at + by));
             self.upper_markers.extend(part.upper_markers.iter().map(|at| at + by));
         }
@@ -114,7 +121,7 @@ pub fn random(rng: &mut Rng, depth: u32) -> (Datatype, TypeMap) {
             let (types, maps): (Vec<_>, Vec<_>) = (0..count as u32).map(|index| random(rng, index % depth)).unzip();
             let mut all = TypeMap::default();
             (0..maps.len()).for_each(|index| all.add(&maps[index], places[index], lengths[index]));
-            (Datatype::structure(&lengths, &places, &types), all)
+            (Datatype::structure(&lengths, &places, &types), all.padded())
         }
         7 => {
             let (lb, extent) = (rng.i64(-9..9), if rng.bool() { old.size() as i64 } else { rng.i64(-20..60) });
