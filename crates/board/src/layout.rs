@@ -63,15 +63,3 @@ impl Section {
         &self.cells[(step % CELLS) as usize]
     }
 }
-
-/// Asks for a line in the state that lets this core write it.
-#[inline]
-pub fn fetch_for_writing(address: *const u8) {
-    // SAFETY: a prefetch never faults and changes no memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}

@@ -4,7 +4,6 @@
 //! *steps* of their calls alike. In a step a member may publish one *post*; it reuses a post's memory only when every
 //! member has said that it is done with that step. Data here is packed, contiguous and on the host.
 
-#[allow(unsafe_code)]
 mod layout;
 #[allow(unsafe_code)]
 mod movement;

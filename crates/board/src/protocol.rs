@@ -8,8 +8,10 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use rankwire_ring::fetch_for_writing;
+
 use crate::Tuning;
-use crate::layout::{CELLS, INLINE, LINE, Label, Section, fetch_for_writing};
+use crate::layout::{CELLS, INLINE, LINE, Label, Section};
 
 pub type Step = u64;
 
