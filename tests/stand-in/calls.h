@@ -50,6 +50,8 @@ DEVICE_CALL(NAME(cuStreamCreate, hipStreamCreateWithFlags), (Stream **stream, un
 DEVICE_CALL(NAME(cuStreamCreateWithPriority, hipStreamCreateWithPriority), (Stream **stream, unsigned flags, int),
             (*stream = create_stream(gpu, !flags), OK))
 DEVICE_CALL(NAME(cuStreamDestroy_v2, hipStreamDestroy), (Stream *stream), destroy(stream))
+DEVICE_CALL(NAME(cuStreamGetFlags, hipStreamGetFlags), (Stream *stream, unsigned *flags),
+            (*flags = !stream_of(gpu, stream)->blocking, OK))
 DEVICE_CALL(NAME(cuStreamQuery, hipStreamQuery), (Stream *stream), query(stream_of(gpu, stream)))
 DEVICE_CALL(NAME(cuStreamSynchronize, hipStreamSynchronize), (Stream *stream), synchronize(stream_of(gpu, stream)))
 DEVICE_CALL(NAME(cuStreamWaitEvent, hipStreamWaitEvent), (Stream *stream, Event *event, unsigned),

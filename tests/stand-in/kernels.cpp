@@ -73,6 +73,7 @@ struct Function {
 
 int load(Device *device, const char *image, Module **module) {
     if (profile("no-kernels")) return BAD_IMAGE;
+    synchronize(device);
     *module = new Module(device);
     (*module)->image = image;
     counter("modules")++;

@@ -141,6 +141,7 @@ int import_memory(Device *device, const IpcHandle &handle, uintptr_t *address) {
 int close_import(uintptr_t address) {
     Region *region = find(address);
     if (!region || region->kind != IMPORTED || region->base != address) misuse("a mapping is closed that is not open");
+    synchronize(region->device);
     remove(region);
     return OK;
 }

@@ -10,6 +10,8 @@ pub enum Error {
     Missing(&'static str),
     #[error("{call} failed with {name} ({code})")]
     Call { call: &'static str, code: i32, name: String },
+    #[error("the stream's device has been reset")]
+    Reset,
     #[error("the GPU kernels do not compile: {0}")]
     Compile(String),
     #[error("{wanted} more bytes of {what} would pass Rankwire's limit of {limit} bytes a rank")]

@@ -20,4 +20,4 @@ pub use findings::{Capability, Finding};
 pub use kernels::Kernel;
 pub use probe::{prove_peer, run_probe};
 pub use proof::Refusal;
-pub use service::{Device, Export, Gpus, Imported, Pinned, Place, Scratch, Span, Ticket};
+pub use service::{Device, Export, Gpus, Imported, Pinned, Place, ProgramStream, Scratch, Span, Ticket, Turn};

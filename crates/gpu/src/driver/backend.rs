@@ -255,6 +255,15 @@ impl<D: Dialect> Driver for Backend<D> {
         run!(stream.context => self.destroy_stream(stream.raw))
     }
 
+    fn is_blocking(&self, stream: Stream) -> Result<bool> {
+        let mut flags = 0;
+        // The handles up to 2 name default streams.
+        if stream.raw > 2 {
+            run!(stream.context => self.stream_flags(stream.raw, &raw mut flags))?;
+        }
+        Ok(flags & NON_BLOCKING == 0)
+    }
+
     fn stream_done(&self, stream: Stream) -> Result<bool> {
         self.query(&self.calls.query_stream, stream.context, stream.raw)
     }

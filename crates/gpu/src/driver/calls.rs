@@ -97,6 +97,7 @@ table! {
         priorities(*mut c_int, *mut c_int) = ["cuCtxGetStreamPriorityRange"] ["hipDeviceGetStreamPriorityRange"];
         create_stream(*mut usize, c_uint, c_int) = ["cuStreamCreateWithPriority"] ["hipStreamCreateWithPriority"];
         destroy_stream(usize) = ["cuStreamDestroy_v2"] ["hipStreamDestroy"];
+        stream_flags(usize, *mut c_uint) = ["cuStreamGetFlags"] ["hipStreamGetFlags"];
         query_stream(usize) = ["cuStreamQuery"] ["hipStreamQuery"];
         synchronize(usize) = ["cuStreamSynchronize"] ["hipStreamSynchronize"];
         wait_for_event(usize, usize, c_uint) = ["cuStreamWaitEvent"] ["hipStreamWaitEvent"];

@@ -158,6 +158,8 @@ pub trait Driver: Send + Sync {
     /// A stream of the highest priority that does not wait for the default stream.
     fn create_stream(&self, context: Context) -> Result<Stream>;
     unsafe fn destroy_stream(&self, stream: Stream) -> Result<()>;
+    /// Whether the stream is a default one, or waits for and is waited for by the default stream.
+    fn is_blocking(&self, stream: Stream) -> Result<bool>;
     fn stream_done(&self, stream: Stream) -> Result<bool>;
     fn synchronize(&self, stream: Stream) -> Result<()>;
     fn wait_for_event(&self, stream: Stream, event: Event) -> Result<()>;

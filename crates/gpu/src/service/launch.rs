@@ -50,8 +50,9 @@ pub fn alignment(low_bits: u64) -> u64 {
 }
 
 impl Gpu {
+    /// Loading waits for all work on the device, so it is not tried while we hold a stream.
     pub fn function(&mut self, kernel: Kernel) -> Option<Function> {
-        if self.kernels.loaded[kernel as usize].is_none() {
+        if self.kernels.loaded[kernel as usize].is_none() && !self.lease.is_holding_streams() {
             let loaded = match self.shared.settings.gpu_kernels {
                 true => kernel.load(self.driver, self.lease.context).map_err(|error| error.to_string()),
                 false => Err("RANKWIRE_GPU_KERNELS is off".into()),

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::{Device, Gpus, Place, Slot};
-use crate::driver::{Allocation, Driver, MemoryKind, Vendor};
+use crate::driver::{Context, Driver, MemoryKind, Vendor};
 use crate::loader::{Watch, loaded_libraries};
 
 pub struct Locator {
@@ -43,7 +43,7 @@ impl Locator {
             || STACK.with(|stack| stack.contains(&here) && (here..stack.end).contains(&address))
     }
 
-    pub fn drivers(&mut self) -> &[&'static dyn Driver] {
+    fn drivers(&mut self) -> &[&'static dyn Driver] {
         if self.attention.fired() && self.libraries.fired() {
             self.find_drivers();
         }
@@ -99,28 +99,30 @@ impl Gpus {
         }
         match self.locator.drivers.iter().find_map(|&driver| Some((driver, driver.allocation(address)?))) {
             Some((driver, allocation)) if allocation.kind != MemoryKind::Pinned => {
-                Place::Device(self.device_of(driver, &allocation))
+                Place::Device(match allocation.context {
+                    Some(context) => self.device_with(driver, context),
+                    None => self.primary_device(driver, allocation.ordinal),
+                })
             }
             _ => Place::Host,
         }
     }
 
-    /// The context that holds an allocation, or else its device's primary one.
-    fn device_of(&mut self, driver: &'static dyn Driver, allocation: &Allocation) -> Device {
-        let ours = |slot: &Slot| std::ptr::addr_eq(slot.driver, driver) && slot.context.ordinal() == allocation.ordinal;
-        let fits = |slot: &Slot| allocation.context.map_or(slot.retained, |context| context == slot.context);
-        if let Some(index) = self.slots.iter().position(|slot| ours(slot) && fits(slot)) {
+    /// The device of a GPU's primary context, which serves for memory that has no context.
+    pub(super) fn primary_device(&mut self, driver: &'static dyn Driver, ordinal: u32) -> Device {
+        let fits =
+            |slot: &Slot| slot.retained && std::ptr::addr_eq(slot.driver, driver) && slot.context.ordinal() == ordinal;
+        if let Some(index) = self.slots.iter().position(fits) {
             return Device(index as u32);
         }
-        let primary = allocation.context.is_none().then(|| driver.retain(allocation.ordinal).ok()).flatten();
+        let primary = driver.retain(ordinal).ok();
         // With no context to be had, the first use of the device fails with the driver's reason.
-        let context = allocation.context.or(primary).unwrap_or(crate::driver::Context::none(allocation.ordinal));
-        let device = self.device_with(driver, context);
-        self.slots[device.0 as usize].retained |= primary.is_some();
+        let device = self.device_with(driver, primary.unwrap_or(Context::none(ordinal)));
+        self.slots[device.0 as usize].retained = primary.is_some();
         device
     }
 
-    pub(super) fn device_with(&mut self, driver: &'static dyn Driver, context: crate::driver::Context) -> Device {
+    pub(super) fn device_with(&mut self, driver: &'static dyn Driver, context: Context) -> Device {
         let known =
             self.slots.iter().position(|slot| std::ptr::addr_eq(slot.driver, driver) && slot.context == context);
         Device(known.unwrap_or_else(|| {

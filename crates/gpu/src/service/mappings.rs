@@ -24,10 +24,9 @@ struct Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.lease.holds() {
-            // SAFETY: we opened it, and nothing holds it now.
-            let _ = unsafe { self.lease.driver.close_import(self.lease.context, self.address) };
-        }
+        let address = self.address;
+        // SAFETY: we opened it, and nothing holds it now.
+        self.lease.free(move |driver, context| unsafe { driver.close_import(context, address) });
     }
 }
 

@@ -24,6 +24,13 @@ pub struct Order {
     fence: Option<Ticket>,
 }
 
+impl Order {
+    /// Whether the program's blocking copies will never again make us wait for the default stream.
+    pub fn needs_no_waits(&self) -> bool {
+        self.everywhere == Some(true)
+    }
+}
+
 impl Gpu {
     /// Whether every blocking copy to this address that has returned has also finished.
     fn copies_have_finished(&mut self, address: usize) -> bool {

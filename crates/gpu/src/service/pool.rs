@@ -60,15 +60,14 @@ fn heap_layout(len: usize) -> Layout {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        let (Lease { driver, context, .. }, start) = (&*self.lease, self.whole.start);
+        let start = self.whole.start;
         self.shared.held[self.source as usize].update(|held| held - self.whole.len());
         // SAFETY: the memory came from this source, and no block of it is left.
         unsafe {
             match self.source {
                 Source::Pageable => std::alloc::dealloc(start as *mut u8, heap_layout(self.whole.len())),
-                _ if !self.lease.holds() => {}
-                Source::Device => drop(driver.free(*context, start)),
-                Source::Pinned => drop(driver.free_host(*context, start)),
+                Source::Device => self.lease.free(move |driver, context| driver.free(context, start)),
+                Source::Pinned => self.lease.free(move |driver, context| driver.free_host(context, start)),
             }
         }
     }
@@ -119,7 +118,7 @@ impl Pool {
     pub fn grow(&mut self, len: usize) -> Result<Block> {
         let least = rounded(len, GRANULE);
         let slab = self.allocate(least.max(USUAL_SLAB)).or_else(|error| {
-            if !error.is_out_of_memory() || least > self.source.limit().0 {
+            if !error.is_out_of_memory() || least > self.source.limit().0 || self.lease.is_holding_streams() {
                 return Err(error);
             }
             self.slabs.retain(|slab| Rc::strong_count(slab) > 1);
