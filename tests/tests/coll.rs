@@ -1,0 +1,43 @@
+//! Collectives, on host memory and on the stand-in GPUs.
+
+use rankwire_tests::{Job, StandIn, Suite};
+
+#[test]
+fn programs() {
+    Suite::area("coll").run();
+}
+
+fn on_gpus(program: &str, memory: &str, ranks: usize, devices: usize) -> Job {
+    let job = Job::c(&format!("tests/c/coll/{program}.c")).arg(memory).ranks(ranks);
+    job.gpu(StandIn::Cuda, devices).env("CHECK_SMALL", "1")
+}
+
+#[test]
+fn every_collective_on_gpu_buffers() {
+    for program in ["movement", "reductions"] {
+        on_gpus(program, "device", 2, 1).succeeds();
+        on_gpus(program, "mixed", 3, 2).succeeds();
+    }
+    on_gpus("neighbours", "mixed", 2, 1).succeeds();
+    on_gpus("overlap", "device", 2, 1).succeeds();
+}
+
+#[test]
+fn sums_have_the_same_bits_on_every_path() {
+    for (memory, devices) in [("device", 1), ("device", 2), ("mixed", 1)] {
+        on_gpus("same_bits", memory, 3, devices).succeeds();
+    }
+    on_gpus("same_bits", "pool", 2, 1).succeeds();
+    for profile in ["jetson", "zeros", "open-fails:0", "no-kernels", "one-way"] {
+        on_gpus("same_bits", "device", 3, 2).env("STAND_IN_PROFILE", profile).succeeds();
+    }
+}
+
+#[test]
+fn one_participant_works_for_each_gpu() {
+    for devices in [1, 2] {
+        // Explaining makes a rank wait for the proof of peer access, so the path is known.
+        let outcome = on_gpus("gpu_worker", "device", 4, devices).env("RANKWIRE_EXPLAIN", "on").run();
+        assert!(outcome.status.success(), "{}", outcome.stderr);
+    }
+}
