@@ -130,4 +130,4 @@ def metadata() -> bytes:
         *(f"License-File: {name}" for name in LICENCES),
         "Description-Content-Type: text/markdown",
     ]
-    return "\n".join([*fields, "", ""]).encode() + (ROOT / "README.md").read_bytes()
+    return "\n".join([*fields, "", ""]).encode() + (ROOT / "docs/install.md").read_bytes()

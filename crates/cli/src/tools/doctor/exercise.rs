@@ -47,7 +47,11 @@ fn on_gpu(member: &mut Member, driver: &'static dyn Driver, gpu: u32) -> Outcome
         let (mut mine, theirs, mut received) = (device.allocate(bytes)?, device.allocate(bytes)?, vec![0; bytes]);
         mine.write(0, &vec![value_of(member.world.rank()); bytes])?;
         // SAFETY: both have that size, and outlive the call.
-        let from = unsafe { pass_on(member, mine.address(), theirs.address(), bytes) }?;
+        let from = unsafe { pass_on(member, mine.address(), received.as_mut_ptr() as usize, bytes) }?;
+        check_data(GPU_MESSAGES, &received, value_of(from))?;
+
+        // SAFETY: as above.
+        unsafe { pass_on(member, mine.address(), theirs.address(), bytes) }?;
         theirs.read(0, &mut received)?;
         check_data(GPU_MESSAGES, &received, value_of(from))?;
 
