@@ -31,9 +31,9 @@ impl Port {
     }
 
     /// Waits for a caller of this user's, for as long as `check` passes.
-    pub fn answer(&self, call: &mut Call, mut check: impl FnMut() -> Result<()>) -> Result<UnixStream> {
+    pub fn answer(&self, call: &mut Call, whom: &'static str, mut check: impl FnMut() -> Result<()>) -> Result<UnixStream> {
         let mut outcome = None;
-        call.wait_until(Awaited::Other("a connection"), |_| {
+        call.wait_until(Awaited::Other(whom), |_| {
             outcome = match self.listener.accept() {
                 Ok((stream, _)) => is_same_user(&stream).then_some(Ok(stream)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => check().err().map(Err),
@@ -76,7 +76,7 @@ impl Communicator {
         self.bridge_from(call, root, ErrorClass::Port, |call| {
             let (name, ports) = (port?, call.extension::<OpenPorts>());
             let find = || ports.0.borrow().get(&name).cloned().ok_or_else(|| not_open(&name));
-            Ok(over(find()?.answer(call, || find().map(drop))?, ErrorClass::Port))
+            Ok(over(find()?.answer(call, "a connection to its port", || find().map(drop))?, ErrorClass::Port))
         })
     }
 

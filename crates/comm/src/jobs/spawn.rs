@@ -3,6 +3,7 @@
 use super::ports::{Port, over};
 use crate::Communicator;
 use crate::runtime::is_launched_by_rankwire;
+use crate::stall::STARTING_JOB;
 use rankwire_engine::{Call, Error, ErrorClass, Rank, Result};
 use rankwire_os::process::{rankwire_program, spawn_quiet_thread};
 use std::ffi::OsString;
@@ -55,7 +56,7 @@ impl Program {
         }
         launcher.args(["-n", &self.ranks.to_string(), "-x", &format!("{PARENT_VARIABLE}={port}")]);
         launcher.args(self.working_folder.iter().flat_map(|folder| ["-wdir".as_ref(), folder.as_os_str()]));
-        launcher.args(self.variables.iter().flat_map(|variable| ["-x".as_ref(), variable.as_os_str()]));
+        launcher.args(self.variables.iter().flat_map(|variable| ["-env".as_ref(), variable.as_os_str()]));
         launcher.arg("--").arg(self.executable()?).args(&self.args);
         Ok(())
     }
@@ -95,7 +96,7 @@ impl Communicator {
                     )))
                 }
             };
-            Ok(over(port.answer(call, is_running)?, ErrorClass::Spawn))
+            Ok(over(port.answer(call, STARTING_JOB, is_running)?, ErrorClass::Spawn))
         })
     }
 

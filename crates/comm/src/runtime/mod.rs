@@ -4,13 +4,16 @@
 //! it is only parked, since a session may start after all have ended. On one node, neither a start nor an end waits for
 //! other ranks.
 
+mod explain;
 #[allow(unsafe_code)]
 mod process;
 
-pub(crate) use process::duplicate_descriptor;
+pub(crate) use process::{duplicate_descriptor, say};
 pub use process::{abort, job};
 
 use crate::Communicator;
+use crate::meeting::Meeting;
+use crate::stall::{Notice, StallWatch};
 use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Finding, Result, Setup};
 use rankwire_pmi::PmiError;
 use rankwire_settings::Settings;
@@ -35,13 +38,22 @@ pub enum ThreadLevel {
 #[derive(Default)]
 pub(crate) struct Runtime {
     users: Cell<u32>,
+    /// How often it has started before.
+    pub starts: Cell<u32>,
     /// The highest that any user has asked for.
     pub threads: Cell<ThreadLevel>,
     /// Made with the engine, so that its context has the same id at every rank.
     world: RefCell<Option<Communicator>>,
 }
 
-pub(crate) fn launcher_error(error: PmiError) -> Error {
+impl Runtime {
+    /// Whether the last user is inside `end`.
+    pub fn is_ending(&self) -> bool {
+        self.users.get() == 0
+    }
+}
+
+fn launcher_error(error: PmiError) -> Error {
     Error::new(ErrorClass::Other, error.to_string())
 }
 
@@ -50,7 +62,7 @@ fn new_engine(settings: Settings) -> Result<Engine> {
     if job.rank() == 0 && !is_launched_by_rankwire() {
         rankwire_settings::misspelt_variables()
             .iter()
-            .for_each(|warning| process::say(&format!("rankwire: {warning}")));
+            .for_each(|warning| say(&format!("rankwire: {warning}")));
     }
     let file = job.shared_memory().map_err(launcher_error)?.into();
     let setup = Setup { settings, job: job.id(), rank: job.rank(), nodes: job.nodes().into(), file, network: None };
@@ -86,6 +98,9 @@ pub fn start(call: &mut Call, threads: ThreadLevel, settings: Settings) -> Resul
             call.install(new_engine(settings)?);
         }
         call.set_left(false);
+        Notice::default().pin(call.own_desk());
+        let watch = StallWatch::new(call);
+        call.set_watch(Box::new(watch));
         // The other ranks are on their way, and would wait for this one for ever.
         open_network(call).unwrap_or_else(|error| abort(1, &format!("rankwire: rank {}: {error}", call.me().0)));
     }
@@ -95,6 +110,10 @@ pub fn start(call: &mut Call, threads: ThreadLevel, settings: Settings) -> Resul
     Ok(())
 }
 
+fn flush(call: &mut Call) -> Result<()> {
+    call.wait_until(Awaited::AllOf(&[]), |engine| engine.is_flushed())
+}
+
 /// Removes a user, once no peer needs anything more from this rank. After the last, the gate has no engine.
 pub fn end(call: &mut Call, model: Model) -> Result<()> {
     let runtime = call.extension::<Runtime>();
@@ -102,9 +121,19 @@ pub fn end(call: &mut Call, model: Model) -> Result<()> {
     if runtime.users.get() != 0 {
         return Ok(());
     }
-    call.wait_until(Awaited::AllOf(&[]), |engine| engine.is_flushed())?;
+    flush(call)?;
+    if let Some(job) = job().filter(|_| call.settings().explain) {
+        say(&explain::explanation(call, job));
+    }
+    if spans_nodes(call) {
+        // Until all have come, this rank can still tell a waiting one that it has finalized.
+        Meeting::of_group(call, call.world(), ("end", runtime.starts.get()))?.gather(call, 0u8)?;
+        flush(call)?;
+    }
+    runtime.starts.update(|starts| starts + 1);
     call.stop_service();
     call.set_left(true);
+    Notice::finalized(false).pin(call.own_desk());
     call.set_network(None);
     process::park(call);
     if model == Model::World {

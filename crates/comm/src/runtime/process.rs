@@ -1,11 +1,13 @@
 //! What belongs to the whole process: its place in its job, its standard error, and its exit.
 
 use super::launcher_error;
+use crate::stall::Notice;
 use rankwire_engine::{Call, Engine, Error, ErrorClass, Result};
 use rankwire_pmi::Job;
 use std::io::{self, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32, };
 use std::sync::{Arc, OnceLock};
 
 static JOB: OnceLock<Arc<Job>> = OnceLock::new();
@@ -27,19 +29,19 @@ pub fn join() -> Result<&'static Arc<Job>> {
     }
     let joined = Job::join().map_err(launcher_error)?;
     // SAFETY: the handler is a plain function, which the C library forgets if this library is unloaded.
-    unsafe { libc::atexit(finalize) };
+    unsafe { libc::atexit(at_exit) };
     Ok(JOB.get_or_init(|| Arc::new(joined)))
 }
 
 /// Takes the engine out of the gate, and keeps it.
 pub fn park(call: &mut Call) {
-    PARKED.store(call.uninstall().map_or(std::ptr::null_mut(), |engine| Box::into_raw(Box::new(engine))), Relaxed);
+    PARKED.store(call.uninstall().map_or(std::ptr::null_mut(), |engine| Box::into_raw(Box::new(engine))), Release);
     ENDED_IN.store(std::process::id(), Relaxed);
 }
 
 /// Puts a parked engine back. False if there is none.
 pub fn unpark(call: &mut Call) -> bool {
-    let parked = PARKED.swap(std::ptr::null_mut(), Relaxed);
+    let parked = PARKED.swap(std::ptr::null_mut(), AcqRel);
     if !parked.is_null() {
         ENDED_IN.store(0, Relaxed);
         // SAFETY: `park` made the box, under the same gate, and the swap has left this the only pointer to it.
@@ -48,11 +50,19 @@ pub fn unpark(call: &mut Call) -> bool {
     !parked.is_null()
 }
 
-/// Tells the launcher that an exit is no failure, if that is so. After sessions this waits for the exit itself, since
-/// a launcher hears it once.
-pub extern "C" fn finalize() {
-    if let Some(job) = job().filter(|_| ENDED_IN.load(Relaxed) == std::process::id()) {
-        job.finalize();
+/// Tells the launcher that an exit is no failure. It hears that once, so after sessions it is told only at the exit.
+pub fn finalize() {
+    job().inspect(|job| job.finalize());
+}
+
+extern "C" fn at_exit() {
+    if ENDED_IN.load(Relaxed) == std::process::id() {
+        // SAFETY: a parked engine is a live box, which the swap has left to this thread alone.
+        if let Some(engine) = unsafe { PARKED.swap(std::ptr::null_mut(), AcqRel).as_ref() } {
+            Notice::finalized(true).pin(engine.own_desk());
+            PARKED.store(std::ptr::from_ref(engine).cast_mut(), Release);
+        }
+        finalize();
     }
 }
 

@@ -1,0 +1,155 @@
+//! The judgement: end the job when it certainly cannot go on, warn once when it seems so, and else say nothing.
+
+use super::needs::{Need, Needs, STARTING_JOB};
+use super::notice::{Notice, Report, Standing, claim, describe_ranks, now, rank_states, stillness};
+use super::remote::OtherNodes;
+use crate::runtime::{Runtime, say, spans_nodes};
+use crate::{ThreadLevel, abort};
+use rankwire_engine::{Awaited, Engine, Peer, Result, Stall, Watch};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// Shorter waits pin no notice.
+const NOTICE_AFTER: Duration = Duration::from_millis(100);
+const SURVEY_EVERY: Duration = Duration::from_millis(250);
+const VERDICT_AFTER: Duration = Duration::from_secs(1);
+const WARNING_AFTER: Duration = Duration::from_secs(5);
+const SWITCH: &str = "RANKWIRE_STALL_CHECK=off turns this check off.";
+
+pub struct StallWatch {
+    runtime: Rc<Runtime>,
+    other_nodes: Option<OtherNodes>,
+    /// While a notice is pinned: since when, the last survey, and the engine's count of events then.
+    still: Option<(Duration, Duration, u64)>,
+    /// Outlasts a resumption, so that the check's own notes cannot hurry it.
+    next_survey: Instant,
+}
+
+impl Watch for StallWatch {
+    fn stalled(&mut self, engine: &mut Engine, stall: &Stall) -> Result<()> {
+        if stall.idle < NOTICE_AFTER || Instant::now() < self.next_survey {
+            return Ok(());
+        }
+        self.next_survey = Instant::now() + SURVEY_EVERY;
+        // The service thread may have been busy, unseen by this wait.
+        let (since, until, _) = self.still.filter(|still| still.2 == engine.events()).unwrap_or((now(), now(), 0));
+        self.still = Some((since, now(), engine.events()));
+        let needs = Needs::of(engine, stall.awaited);
+        let standing = self.standing(engine, stall.awaited, &needs);
+        let mine = Notice { standing, since, until, text: format!("{}\n{}", stall.call, needs.text()) };
+        mine.pin(engine.own_desk());
+        if engine.settings().stall_check { self.judge(engine, &mine, &needs) } else { Ok(()) }
+    }
+
+    fn resumed(&mut self, engine: &mut Engine) {
+        if self.still.take().is_some() {
+            Notice::default().pin(engine.own_desk());
+        }
+    }
+}
+
+impl StallWatch {
+    pub fn new(engine: &mut Engine) -> Self {
+        let runtime = engine.extension::<Runtime>();
+        let other_nodes = spans_nodes(engine).then(|| OtherNodes::new(engine, runtime.starts.get()));
+        Self { runtime, other_nodes, still: None, next_survey: Instant::now() }
+    }
+
+    fn has_threads(&self) -> bool {
+        self.runtime.threads.get() == ThreadLevel::Multiple
+    }
+
+    fn standing(&self, engine: &Engine, awaited: Awaited, needs: &Needs) -> Standing {
+        let standing_of = |peer| engine.at_desk(peer, Notice::at).map(|notice| notice.standing);
+        let strangers: Vec<_> = needs.suppliers().filter(|&peer| !engine.world().contains(peer)).collect();
+        let is_busy = |&peer: &Peer| matches!(standing_of(peer), Some(Standing::Running | Standing::Hopeful));
+        let may_return = |need: &Need| {
+            let mut suppliers = need.suppliers.iter().flat_map(|group| group.peers());
+            need.outlives_sessions && suppliers.any(|peer| standing_of(peer) == Some(Standing::Finalized))
+        };
+        let is_outward = !strangers.is_empty() || needs.list.iter().any(|need| need.suppliers.is_none());
+        match () {
+            () if matches!(awaited, Awaited::Other(STARTING_JOB)) => Standing::Hopeful,
+            () if strangers.iter().any(is_busy) || needs.list.iter().any(may_return) => Standing::Hopeful,
+            () if is_outward || engine.has_work_in_flight() || !engine.paused_senders().is_empty() => Standing::Unsure,
+            () if self.runtime.is_ending() => Standing::Ending,
+            () if self.has_threads() => Standing::Unsure,
+            () => Standing::Stuck,
+        }
+    }
+
+    fn judge(&mut self, engine: &mut Engine, mine: &Notice, needs: &Needs) -> Result<()> {
+        let notices: Vec<_> = engine.node().desks().map(Notice::at).collect();
+        let (together, alone) = (stillness(&notices), stillness([mine]));
+        if !engine.paused_senders().is_empty() {
+            return if together.is_zero() { Ok(()) } else { engine.grant_credit() };
+        }
+        let (me, is_ending) = (engine.me(), self.runtime.is_ending());
+        let is_deserted = |may_be_me: bool| {
+            let is_gone = |need: &Need, peer| if peer == me { may_be_me } else { self.is_gone(engine, mine, need, peer) };
+            let is_lost = |need: &Need| {
+                need.suppliers.as_ref().is_some_and(|group| group.peers().any(|peer| peer != me) && group.peers().all(|peer| is_gone(need, peer)))
+            };
+            !is_ending && alone >= VERDICT_AFTER && needs.fail_with(is_lost)
+        };
+        if is_deserted(true) {
+            let finding = format!("rank {} waits for a rank that has finalized", me.0);
+            if !engine.has_work_in_flight() && (is_deserted(false) || !self.has_threads() || is_the_only_thread()) {
+                end_job(engine, &finding);
+            } else if alone >= WARNING_AFTER {
+                warn(engine, &finding);
+            }
+            return Ok(());
+        }
+        let everyone_waits = "every rank is waiting for another";
+        match &mut self.other_nodes {
+            None if together >= VERDICT_AFTER && notices.iter().all(|notice| notice.standing != Standing::Unsure) => {
+                end_job(engine, everyone_waits);
+            }
+            None if together >= WARNING_AFTER => warn(engine, "every rank is waiting"),
+            None => {}
+            Some(other_nodes) => {
+                let may_ask = |&peer: &Peer| alone >= VERDICT_AFTER && !is_ending && !engine.is_local(peer);
+                let awaited = needs.suppliers().filter(may_ask).collect();
+                other_nodes.trade_fates(engine, awaited, is_ending)?;
+                if other_nodes.are_all_still(engine, together)? {
+                    warn(engine, "every rank on every host is waiting");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `peer` will never supply `need`, and this rank has looked for all that it sent.
+    fn is_gone(&self, engine: &Engine, mine: &Notice, need: &Need, peer: Peer) -> bool {
+        let Some(theirs) = engine.at_desk(peer, Notice::at) else {
+            return !need.outlives_sessions && self.other_nodes.as_ref().is_some_and(|nodes| nodes.is_finalizing(peer));
+        };
+        let is_over = match theirs.standing {
+            Standing::Ending | Standing::Finalized => !need.outlives_sessions,
+            standing => standing == Standing::Exited,
+        };
+        is_over && stillness([mine, &theirs]) >= VERDICT_AFTER
+    }
+}
+
+/// With no other thread, nothing in this process can send to this one.
+fn is_the_only_thread() -> bool {
+    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
+fn lines(engine: &Engine) -> String {
+    describe_ranks(engine.neighbours().iter().map(|peer| peer.0).zip(rank_states(engine.node())))
+}
+
+fn end_job(engine: &Engine, finding: &str) {
+    if claim(engine.node(), Report::Verdict) {
+        abort(1, &format!("rankwire: ending the job, which can never finish: {finding}.\n{}{SWITCH}", lines(engine)));
+    }
+}
+
+fn warn(engine: &Engine, finding: &str) {
+    if claim(engine.node(), Report::Warning) {
+        say(&format!("rankwire: {finding}. That may yet change, so the job keeps waiting.\n{}{SWITCH}", lines(engine)));
+    }
+}
