@@ -17,6 +17,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show what each rank of your running jobs on this host waits for
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     #[command(flatten)]
     Tool(crate::tools::Tool),
     /// Print the completion script for a shell
@@ -48,6 +54,7 @@ pub fn run(mut args: Vec<OsString>) -> ExitCode {
     }
     match Command::from_arg_matches(&describe().get_matches_from(args)).unwrap_or_else(|error| error.exit()) {
         Command::Info { json } => info::settings(json),
+        Command::Status { json } => crate::status::show(json),
         Command::Tool(tool) => tool.run(),
         Command::Completions { shell } => crate::print(&manual::completions(shell, describe())),
         Command::GpuProbe => rankwire_gpu::run_probe(),

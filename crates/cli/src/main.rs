@@ -8,6 +8,7 @@ mod manual;
 mod node;
 mod prefix;
 mod run;
+mod status;
 #[allow(unsafe_code)]
 mod system;
 mod tools;

@@ -23,7 +23,12 @@ impl From<RunningJob> for JobStatus {
             Ok(0) => Ok(vec![RankState::NotStarted; nodes.len()]),
             _ => Node::open(file).map(|node| rank_states(&node)).map_err(|error| error.to_string()),
         };
-        Self { id: format!("{id:x}"), program, size: nodes.len(), ranks: states.map(|states| here.zip(states).collect()) }
+        Self {
+            id: format!("{id:x}"),
+            program,
+            size: nodes.len(),
+            ranks: states.map(|states| here.zip(states).collect()),
+        }
     }
 }
 

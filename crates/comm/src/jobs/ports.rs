@@ -31,7 +31,12 @@ impl Port {
     }
 
     /// Waits for a caller of this user's, for as long as `check` passes.
-    pub fn answer(&self, call: &mut Call, whom: &'static str, mut check: impl FnMut() -> Result<()>) -> Result<UnixStream> {
+    pub fn answer(
+        &self,
+        call: &mut Call,
+        whom: &'static str,
+        mut check: impl FnMut() -> Result<()>,
+    ) -> Result<UnixStream> {
         let mut outcome = None;
         call.wait_until(Awaited::Other(whom), |_| {
             outcome = match self.listener.accept() {

@@ -8,8 +8,8 @@ mod explain;
 #[allow(unsafe_code)]
 mod process;
 
-pub(crate) use process::{duplicate_descriptor, say};
 pub use process::{abort, job};
+pub(crate) use process::{duplicate_descriptor, say};
 
 use crate::Communicator;
 use crate::meeting::Meeting;
@@ -60,9 +60,7 @@ fn launcher_error(error: PmiError) -> Error {
 fn new_engine(settings: Settings) -> Result<Engine> {
     let job = process::join()?;
     if job.rank() == 0 && !is_launched_by_rankwire() {
-        rankwire_settings::misspelt_variables()
-            .iter()
-            .for_each(|warning| say(&format!("rankwire: {warning}")));
+        rankwire_settings::misspelt_variables().iter().for_each(|warning| say(&format!("rankwire: {warning}")));
     }
     let file = job.shared_memory().map_err(launcher_error)?.into();
     let setup = Setup { settings, job: job.id(), rank: job.rank(), nodes: job.nodes().into(), file, network: None };

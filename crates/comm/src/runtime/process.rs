@@ -7,7 +7,7 @@ use rankwire_pmi::Job;
 use std::io::{self, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32, };
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 static JOB: OnceLock<Arc<Job>> = OnceLock::new();

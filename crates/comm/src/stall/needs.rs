@@ -31,7 +31,11 @@ pub struct Needs {
 
 pub fn process_name(engine: &Engine, peer: Peer) -> String {
     let name = engine.name_of(peer);
-    if engine.world().contains(peer) { format!("rank {}", name.rank) } else { format!("rank {} of job {:x}", name.rank, name.job) }
+    if engine.world().contains(peer) {
+        format!("rank {}", name.rank)
+    } else {
+        format!("rank {} of job {:x}", name.rank, name.job)
+    }
 }
 
 fn channel_name(channel: Option<&Channel>) -> String {
@@ -75,12 +79,19 @@ impl Needs {
         let mut survey = Survey { register: engine.extension(), engine, needs: Self::default() };
         match awaited {
             Awaited::AllOf([]) => {
-                let is_receive = |&id: &_| matches!(engine.activity(id), Some(Activity::Receive { .. } | Activity::Manual { .. }));
+                let is_receive =
+                    |&id: &_| matches!(engine.activity(id), Some(Activity::Receive { .. } | Activity::Manual { .. }));
                 engine.pending_requests().filter(|id| !is_receive(id)).for_each(|id| survey.add_request(id));
             }
-            Awaited::AllOf(requests) | Awaited::AnyOf(requests) => requests.iter().for_each(|&id| survey.add_request(id)),
+            Awaited::AllOf(requests) | Awaited::AnyOf(requests) => {
+                requests.iter().for_each(|&id| survey.add_request(id))
+            }
             Awaited::Message(channel, pattern) => {
-                survey.add(channel.owner.get(), pattern.source().map(|rank| channel.remote().peer(rank)), Want::Message(pattern));
+                survey.add(
+                    channel.owner.get(),
+                    pattern.source().map(|rank| channel.remote().peer(rank)),
+                    Want::Message(pattern),
+                );
             }
             Awaited::Members(channel, peer) => survey.add(channel.owner.get(), peer, Want::Member),
             Awaited::Other(what) => survey.add_other(what),
@@ -94,13 +105,21 @@ impl Needs {
 
     /// Whether the wait can never end, given the needs that can never be met.
     pub fn fail_with(&self, is_lost: impl Fn(&Need) -> bool) -> bool {
-        if self.takes_any { !self.list.is_empty() && self.list.iter().all(is_lost) } else { self.list.iter().any(is_lost) }
+        if self.takes_any {
+            !self.list.is_empty() && self.list.iter().all(is_lost)
+        } else {
+            self.list.iter().any(is_lost)
+        }
     }
 
     pub fn text(&self) -> String {
         let rest = (self.untold != 0).then(|| format!("{} more", self.untold));
         let parts: Vec<_> = self.list.iter().filter_map(|need| need.text.clone()).chain(rest).collect();
-        if parts.is_empty() { "its last messages to leave".into() } else { parts.join(if self.takes_any { "; or " } else { "; and " }) }
+        if parts.is_empty() {
+            "its last messages to leave".into()
+        } else {
+            parts.join(if self.takes_any { "; or " } else { "; and " })
+        }
     }
 }
 
@@ -110,10 +129,16 @@ impl Survey<'_> {
         let unless_hidden = |want| if engine.is_on_library_lane(id) { Want::Member } else { want };
         match engine.activity(id) {
             None => {}
-            Some(Activity::Receive { owner, pattern, peer }) => self.add(owner, peer, unless_hidden(Want::Message(pattern))),
-            Some(Activity::Send { owner, pattern, peer }) => self.add(owner, Some(peer), unless_hidden(Want::Receiver(pattern))),
+            Some(Activity::Receive { owner, pattern, peer }) => {
+                self.add(owner, peer, unless_hidden(Want::Message(pattern)))
+            }
+            Some(Activity::Send { owner, pattern, peer }) => {
+                self.add(owner, Some(peer), unless_hidden(Want::Receiver(pattern)))
+            }
             Some(Activity::Transfer { owner, peer }) => self.add(owner, Some(peer), Want::Transfer),
-            Some(Activity::Manual { owner }) if self.needs.seen.insert((owner, Some(Peer(u32::MAX)))) => self.add_task(owner),
+            Some(Activity::Manual { owner }) if self.needs.seen.insert((owner, Some(Peer(u32::MAX)))) => {
+                self.add_task(owner)
+            }
             Some(Activity::Manual { .. }) => self.needs.untold += 1,
         }
     }
@@ -122,7 +147,8 @@ impl Survey<'_> {
     fn add_task(&mut self, owner: u32) {
         let engine = self.engine;
         let is_part = |&id: &_| {
-            let is_message = matches!(engine.activity(id), Some(Activity::Send { .. } | Activity::Receive { peer: Some(_), .. }));
+            let is_message =
+                matches!(engine.activity(id), Some(Activity::Send { .. } | Activity::Receive { peer: Some(_), .. }));
             is_message && engine.owner_of(id) == owner && engine.is_on_library_lane(id)
         };
         let parts: Vec<_> = engine.pending_requests().filter(is_part).collect();

@@ -37,7 +37,8 @@ pub enum Standing {
 }
 
 impl Standing {
-    const ALL: [Self; 7] = [Self::Running, Self::Hopeful, Self::Unsure, Self::Stuck, Self::Ending, Self::Finalized, Self::Exited];
+    const ALL: [Self; 7] =
+        [Self::Running, Self::Hopeful, Self::Unsure, Self::Stuck, Self::Ending, Self::Finalized, Self::Exited];
 
     pub fn has_finalized(self) -> bool {
         matches!(self, Self::Finalized | Self::Exited)
@@ -63,7 +64,8 @@ impl Notice {
     /// Only the desk's own rank may do this.
     pub fn pin(&self, desk: &Desk) {
         let (words, text) = (desk.notice(), &self.text[..self.text.floor_char_boundary(LONGEST_TEXT)]);
-        let head = [self.standing as u64, self.since.as_nanos() as u64, self.until.as_nanos() as u64, text.len() as u64];
+        let head =
+            [self.standing as u64, self.since.as_nanos() as u64, self.until.as_nanos() as u64, text.len() as u64];
         let body = head.into_iter().chain(bytemuck::pod_collect_to_vec(text.as_bytes()));
         words[VERSION].fetch_add(1, Relaxed);
         fence(Release);
@@ -119,7 +121,11 @@ pub enum RankState {
     NotStarted,
     /// Outside MPI, or in calls that get somewhere.
     Running,
-    Waiting { call: String, awaited: String, time: Duration },
+    Waiting {
+        call: String,
+        awaited: String,
+        time: Duration,
+    },
     Finalized,
 }
 
@@ -143,7 +149,9 @@ pub fn describe_ranks(ranks: impl IntoIterator<Item = (u32, RankState)>) -> Stri
         RankState::NotStarted => (rank, "has not started MPI".into()),
         RankState::Running => (rank, "running".into()),
         RankState::Finalized => (rank, "finalized".into()),
-        RankState::Waiting { call, awaited, time } => (rank, format!("in {call} for {} s, waiting for {awaited}", time.as_secs())),
+        RankState::Waiting { call, awaited, time } => {
+            (rank, format!("in {call} for {} s, waiting for {awaited}", time.as_secs()))
+        }
     });
     let described: Vec<(u32, String)> = described.collect();
     let mut runs = described.chunk_by(|one, next| one.0 + 1 == next.0 && one.1 == next.1);

@@ -86,9 +86,12 @@ impl StallWatch {
         }
         let (me, is_ending) = (engine.me(), self.runtime.is_ending());
         let is_deserted = |may_be_me: bool| {
-            let is_gone = |need: &Need, peer| if peer == me { may_be_me } else { self.is_gone(engine, mine, need, peer) };
+            let is_gone =
+                |need: &Need, peer| if peer == me { may_be_me } else { self.is_gone(engine, mine, need, peer) };
             let is_lost = |need: &Need| {
-                need.suppliers.as_ref().is_some_and(|group| group.peers().any(|peer| peer != me) && group.peers().all(|peer| is_gone(need, peer)))
+                need.suppliers.as_ref().is_some_and(|group| {
+                    group.peers().any(|peer| peer != me) && group.peers().all(|peer| is_gone(need, peer))
+                })
             };
             !is_ending && alone >= VERDICT_AFTER && needs.fail_with(is_lost)
         };

@@ -99,7 +99,13 @@ fn program(command: OsString, args: Vec<OsString>, ranks: u32, info: &Info) -> P
         ranks,
         working_folder: info.get("wdir").map(Into::into),
         search_path: info.get("path").map(Into::into),
-        variables: info.get("env").unwrap_or_default().lines().map(Into::into).collect(),
+        variables: info
+            .get("env")
+            .unwrap_or_default()
+            .lines()
+            .filter(|line| line.contains('='))
+            .map(Into::into)
+            .collect(),
     }
 }
 
