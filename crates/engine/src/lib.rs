@@ -17,7 +17,9 @@ mod waker;
 pub use engine::{Engine, Setup};
 pub use error::{Error, ErrorClass, Result};
 pub use gate::{Awaited, Call, Gate, Stall, Watch};
-pub use memory::{Buffer, Handoff, SharedAddress, SharedMemory, copy_bytes, copy_past_cache, exceeds_cache};
+pub use memory::{
+    Buffer, Handoff, Race, SharedAddress, SharedMemory, Turn, copy_bytes, copy_past_cache, exceeds_cache,
+};
 pub use naming::{Channel, Context, ContextId, Group, Pattern, Peer, ProcessName, Rank, Route, Tag};
 pub use p2p::{Activity, Attempt, Completion, Message, Mode, RequestId, Status};
 pub use rankwire_gpu::Place;

@@ -4,6 +4,7 @@
 //! lies in the ring's own byte area or in a pipe, a big area that the writer lends to one ring at a time.
 //! Slots never hold anything but packets, so a stale slot cannot look fresh and nobody clears one.
 
+use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU32, UnsafeCell};
 use bytemuck::{Pod, Zeroable};
 
@@ -63,6 +64,8 @@ pub(crate) struct Consumed {
     pub slots: AtomicU32,
     /// Positions in the own area and in the pipe.
     pub bytes: [AtomicU32; 2],
+    /// How many numbered jobs either end has claimed.
+    pub claimed: AtomicU32,
 }
 
 /// Read for every packet and seldom written, so both ends keep it in cache.
@@ -125,6 +128,10 @@ impl Ring {
     pub(crate) fn control(&self) -> &Control {
         // SAFETY: `at`'s caller keeps the memory alive, and every field is atomic.
         unsafe { &*self.control }
+    }
+
+    pub(crate) fn claim(&self, job: u32) -> bool {
+        self.control().consumed.claimed.compare_exchange(job, job.wrapping_add(1), Relaxed, Relaxed).is_ok()
     }
 
     #[inline(always)]

@@ -75,6 +75,11 @@ impl Reader {
         self.ring.control().flags.watched.store(watched.into(), Relaxed);
     }
 
+    /// See `Writer::claim`. The reader tries every job, in order.
+    pub fn claim(&self, job: u32) -> bool {
+        self.ring.claim(job)
+    }
+
     /// Whether the writer has asked for room since the last call.
     #[inline(always)]
     pub fn writer_wants_room(&self) -> bool {

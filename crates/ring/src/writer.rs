@@ -146,6 +146,16 @@ impl Writer {
         self.ring.control().flags.watched.load(Relaxed) != 0
     }
 
+    /// The writer may number jobs from 0 that either end can do. True at the one end that claims a job first.
+    pub fn claim(&self, job: u32) -> bool {
+        self.ring.claim(job)
+    }
+
+    /// Whether `claim` would succeed now.
+    pub fn is_next_job(&self, job: u32) -> bool {
+        self.ring.control().consumed.claimed.load(Relaxed) == job
+    }
+
     /// Asks the reader to ring the writer's bell when it makes room.
     pub fn ask_for_room(&self) {
         self.ring.control().flags.starved.store(1, Relaxed);

@@ -58,11 +58,11 @@ impl Call {
         (to, tag, buffer): (Rank, Tag, Buffer),
         receive: Option<(Pattern, Buffer)>,
     ) -> Result<Completion> {
+        // The send goes first, so that the other end can start, and the receive knows that this is an exchange.
+        let send = self.start_send(route, to, tag, buffer, Mode::Standard)?;
         let receive =
-            receive.map_or(Ok(RequestId::DONE), |(pattern, buffer)| self.start_receive(route, pattern, buffer))?;
-        let send = self
-            .start_send(route, to, tag, buffer, Mode::Standard)
-            .or_else(|error| self.cancel(receive).and_then(|()| self.wait(receive)).and(Err(error)))?;
+            receive.map_or(Ok(RequestId::DONE), |(pattern, buffer)| self.start_receive(route, pattern, buffer));
+        let receive = receive.or_else(|error| self.cancel(send).and_then(|()| self.wait(send)).and(Err(error)))?;
         self.wait_for_all(&[receive, send])?;
         let (sent, received) = (self.finish(send), self.finish(receive));
         Ok(Completion { error: received.error.or(sent.error), ..received })

@@ -12,6 +12,6 @@ mod shared;
 pub use buffer::Buffer;
 pub use copy::{copy_bytes, copy_past_cache, exceeds_cache};
 pub use handoff::Handoff;
-pub(crate) use race::Race;
+pub use race::{Race, Turn};
 pub use shared::{SharedAddress, SharedMemory};
 pub(crate) use shared::{Slice, no_memory};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Race<const N: usize> {
+pub struct Race<const N: usize> {
     challenger_leads: bool,
     /// How many times faster the challenger must be.
     margin: f32,
@@ -21,7 +21,7 @@ pub(crate) struct Race<const N: usize> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Turn {
+pub struct Turn {
     pub challenger: bool,
     /// The caller must `record` this turn before it takes another.
     pub is_timed: bool,

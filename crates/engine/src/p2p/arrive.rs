@@ -162,7 +162,7 @@ impl Engine {
                 self.on_message(peer, header, Body::Offered(offer, tail.into()))
             }
             kind::SPOILED => self.on_message(peer, header, Body::Spoiled(text().into())),
-            kind::ASK => wire::split(payload).and_then(|(ask, tail)| self.on_ask(id, &ask, tail)),
+            kind::ASK => wire::split(payload).and_then(|(ask, tail)| self.on_ask(peer, id, &ask, tail)),
             kind::MOVED => wire::split(payload).map(|(Moved { bytes, path }, _)| {
                 if let Some(&path) = Path::ALL.get(path as usize) {
                     self.count_sent(peer, path, bytes);

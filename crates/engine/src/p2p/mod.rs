@@ -10,6 +10,7 @@ mod completion;
 mod contexts;
 mod credit;
 mod device;
+mod evidence;
 mod matching;
 mod message;
 #[allow(unsafe_code)]
@@ -40,8 +41,10 @@ pub(crate) struct Conversation {
     assembly: Option<arrive::Assembly>,
     credit: credit::PeerCredit,
     reach: single_copy::Reach,
-    evidence: single_copy::Evidence,
+    evidence: evidence::Evidence,
     relay: device::Relay,
+    /// How many GPU copies have been delegated to the peer.
+    delegations: u32,
 }
 
 #[derive(Default)]
@@ -51,6 +54,7 @@ pub(crate) struct State {
     conversations: PerPeer<Conversation>,
     /// Peers whose outbox holds something.
     busy: Vec<Peer>,
+    last_offer: Option<RequestId>,
     credit: credit::Credit,
     device: device::Work,
 }

@@ -7,6 +7,7 @@ use super::RequestId;
 use super::outbox::{Envelope, Outflow};
 use super::request::{Phase, Request};
 use super::wire::{Ask, Moved, Note, Offer, kind, method};
+use crate::naming::Peer;
 use crate::report::Path;
 use crate::transport::Bulk;
 use crate::{Engine, Result};
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 impl Engine {
     pub(super) fn offer(&mut self, id: RequestId, envelope: Header) -> Result<Envelope> {
+        self.p2p.last_offer = Some(id);
         let Request { buffer, .. } = &self.p2p.requests[id];
         let address = buffer.contiguous().filter(|_| buffer.is_on_host()).unwrap_or(0) as u64;
         let flags = if self.bulk(id, id).is_some() { Offer::BULK } else { 0 };
@@ -87,19 +89,21 @@ impl Engine {
     }
 
     pub(super) fn ask(&mut self, id: RequestId, method: u32, range: Range<u64>) -> Result<()> {
-        self.tell(self.p2p.requests[id].peer, self.question(id, method, range))
+        let Request { buffer, peer, .. } = &self.p2p.requests[id];
+        self.tell(*peer, self.question(id, method, range, buffer.contiguous().unwrap_or(0) as u64))
     }
 
-    pub(super) fn question(&self, id: RequestId, method: u32, range: Range<u64>) -> Note {
-        let Request { buffer, partner, .. } = &self.p2p.requests[id];
-        let address = buffer.contiguous().unwrap_or(0) as u64;
-        Note::about(kind::ASK, *partner, &Ask { start: range.start, end: range.end, address, request: id, method })
+    pub(super) fn question(&self, id: RequestId, method: u32, range: Range<u64>, detail: u64) -> Note {
+        let ask = Ask { start: range.start, end: range.end, detail, request: id, method };
+        Note::about(kind::ASK, self.p2p.requests[id].partner, &ask)
     }
 
-    pub(super) fn on_ask(&mut self, id: RequestId, ask: &Ask, tail: &[u8]) -> Result<()> {
+    pub(super) fn on_ask(&mut self, peer: Peer, id: RequestId, ask: &Ask, tail: &[u8]) -> Result<()> {
+        let claimed = ask.method == method::DEVICE_WRITE_UNLESS_CLAIMED
+            && self.transport.inlet_from(peer).is_some_and(|(inlet, _)| inlet.claim(ask.detail as u32));
         let Some(request) = self.p2p.requests.pending(id) else { return Ok(()) };
         (request.phase, request.partner) = (Phase::Moving, ask.request);
-        let (peer, range) = (request.peer, ask.start..ask.end.min(request.buffer.len()));
+        let range = ask.start..ask.end.min(request.buffer.len());
         match ask.method {
             method::WRITE if self.write_to_peer(id, ask) => self.moved(id, ask.end - ask.start, Path::SingleCopy),
             method::BULK => {
@@ -107,7 +111,8 @@ impl Engine {
                 let bulk = self.bulk(id, ask.request);
                 self.transport.network.as_mut().zip(bulk).map_or(Ok(()), |(network, bulk)| network.send_bulk(bulk))
             }
-            method::DEVICE_WRITE => {
+            method::DEVICE_WRITE_UNLESS_CLAIMED if !claimed => Ok(()),
+            method::DEVICE_WRITE | method::DEVICE_WRITE_UNLESS_CLAIMED => {
                 self.write_to_device(id, range, tail);
                 Ok(())
             }

@@ -11,8 +11,16 @@ use rankwire_gpu::Place;
 
 /// The longest message that goes as one packet. Longer ones are cut, so that both ends copy at once.
 pub(super) const LONGEST_WHOLE: u64 = 4 << 10;
-/// The longest message that does not wait for its receive.
-const LONGEST_EAGER: u64 = 32 << 10;
+
+/// The longest message that does not wait for its receive. A network's round trip is worth more bytes, and a GPU
+/// has a quicker way than two copies.
+fn longest_eager(is_local: bool, on_host: bool) -> u64 {
+    match (is_local, on_host) {
+        (false, _) => 256 << 10,
+        (true, true) => 32 << 10,
+        (true, false) => 8 << 10,
+    }
+}
 
 /// A ready send is a standard one, and a buffered send is `send_copy` or a send from the binding's buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,9 +81,10 @@ impl Engine {
     fn queue_send(&mut self, route: Route, to: Rank, tag: Tag, buffer: Buffer, mode: Mode) -> Result<RequestId> {
         let (peer, context) = route.destination(to);
         self.transport.prepare(peer, false)?;
-        let short = mode == Mode::Standard && buffer.len() <= LONGEST_EAGER;
-        if short {
-            // A sender that never waits would otherwise never hear that it must pause.
+        let short = mode == Mode::Standard && buffer.len() <= longest_eager(self.is_local(peer), buffer.is_on_host());
+        if short && self.transport.count_slow_send(peer) {
+            // A sender that never waits would otherwise never hear that it must pause. Not every time,
+            // since in an exchange what has come is better left in the ring until its receive is posted.
             self.hear_from(peer)?;
         }
         let paused = self.p2p.conversations.entry(peer).credit.paused;

@@ -1,17 +1,16 @@
-//! Copying a host message straight between the two processes, each doing half.
+//! Copying a host message straight between the two processes, each doing half if both are free to.
 //!
 //! The kernel must pin every page, which on some machines costs more than the second copy that it saves.
 
 use super::RequestId;
+use super::evidence::Contest;
 use super::wire::{Ask, Offer, method};
-use crate::memory::Race;
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
 use crate::{Engine, Result};
 use rankwire_os::cross_copy;
 use rankwire_settings::Choice;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 const CAPABILITY: &str = "cross-process copy";
 const FALLBACK: &str = "pipelined copy through shared memory";
@@ -27,24 +26,6 @@ pub(crate) enum Reach {
     Denied,
 }
 
-/// Times both paths from one peer, for each range of lengths.
-///
-/// Transfers that overlap delay each other, so what is timed is a burst: from a start with none in flight until
-/// there are none again. All of a burst takes one path.
-#[derive(Default)]
-pub(crate) struct Evidence {
-    races: [Option<Box<Race<2>>>; 4],
-    burst: Option<Burst>,
-}
-
-struct Burst {
-    class: usize,
-    single_copy: bool,
-    started: Option<Instant>,
-    bytes: u64,
-    in_flight: u32,
-}
-
 impl Engine {
     pub(super) fn prefers_single_copy(&mut self, id: RequestId, offer: &Offer) -> bool {
         let request = &self.p2p.requests[id];
@@ -53,42 +34,7 @@ impl Engine {
             return false;
         }
         // With ranks taking turns on a core the clock says little, and one copy saves every hand-over.
-        if self.settings().single_copy == Choice::On || self.is_crowded() {
-            return true;
-        }
-        let Evidence { races, burst } = &mut self.p2p.conversations.entry(peer).evidence;
-        let burst = burst.get_or_insert_with(|| {
-            let class = ((len / SHORTEST).ilog(8) as usize).min(races.len() - 1);
-            let turn = races[class].get_or_insert_with(|| Box::new(Race::new(1.1, 1..256))).turn();
-            Burst {
-                class,
-                single_copy: turn.challenger,
-                started: turn.is_timed.then(Instant::now),
-                bytes: 0,
-                in_flight: 0,
-            }
-        });
-        (burst.bytes, burst.in_flight) = (burst.bytes + len, burst.in_flight + 1);
-        self.p2p.requests[id].extra().is_in_burst = true;
-        burst.single_copy
-    }
-
-    pub(super) fn leave_burst(&mut self, peer: Peer) {
-        let Evidence { races, burst } = &mut self.p2p.conversations.entry(peer).evidence;
-        let ended = burst.take_if(|burst| {
-            burst.in_flight -= 1;
-            burst.in_flight == 0
-        });
-        let Some(Burst { class, started: Some(started), bytes, .. }) = ended else { return };
-        let Some(race) = &mut races[class] else { return };
-        let Some(ratio) = race.record(started.elapsed(), bytes) else { return };
-        let (name, reason) =
-            ("cross-process copy speed", format!("last timed at {ratio:.2} times the pipelined copy's time"));
-        let finding = match race.challenger_leads() {
-            true => Finding::works(name, Some(peer), reason),
-            false => Finding::fails(name, Some(peer), reason, FALLBACK),
-        };
-        self.record(finding);
+        self.settings().single_copy == Choice::On || self.is_crowded() || self.takes_challenger(id, Contest::SingleCopy)
     }
 
     /// The PID by which `peer`'s memory can be reached, proved by reading its secret.
@@ -127,8 +73,9 @@ impl Engine {
     pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer) -> Result<()> {
         let request = &self.p2p.requests[id];
         let (peer, len, to) = (request.peer, request.remaining, request.buffer.contiguous().unwrap_or(0));
-        // A sender that shares a core would only delay its half.
-        let mine = if self.is_crowded() { len } else { (len / 2) & !4095 };
+        // A sender that shares a core would only delay its half; in an exchange it has a message of its own to read.
+        let is_exchange = self.p2p.last_offer.is_some_and(|send| self.p2p.requests.pending(send).is_some());
+        let mine = if is_exchange || self.is_crowded() { len } else { (len / 2) & !4095 };
         if mine < len {
             self.ask(id, method::WRITE, mine..len)?;
         }
@@ -145,7 +92,7 @@ impl Engine {
         let Some(from) = request.buffer.contiguous().filter(|_| ask.end <= request.buffer.len()) else { return false };
         let (from, len) = ((from + ask.start as usize) as *const u8, (ask.end - ask.start) as usize);
         // SAFETY: the receiver has offered this range of its buffer, and waits to hear that it is filled.
-        self.copy_across(request.peer, |pid| unsafe { cross_copy::write(pid, ask.address + ask.start, from, len) })
+        self.copy_across(request.peer, |pid| unsafe { cross_copy::write(pid, ask.detail + ask.start, from, len) })
     }
 
     fn copy_across(&mut self, peer: Peer, copy: impl FnOnce(u32) -> std::io::Result<()>) -> bool {

@@ -59,14 +59,14 @@ impl Offer {
     pub const BULK: u32 = 4;
 }
 
-/// Followed by an `Exposure` for `method::DEVICE_WRITE`.
+/// Followed by an `Exposure` for a device write.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Ask {
     pub start: u64,
     pub end: u64,
-    /// The receive buffer, for `method::WRITE`.
-    pub address: u64,
+    /// The receive buffer's address for `method::WRITE`, or the number of a job to claim.
+    pub detail: u64,
     pub request: RequestId,
     pub method: u32,
 }
@@ -82,6 +82,8 @@ pub(crate) mod method {
     pub const DEVICE_WRITE: u32 = 3;
     pub const DEVICE_RELAY: u32 = 4;
     pub const HOST_RELAY: u32 = 5;
+    /// As `DEVICE_WRITE`, but the receiver does it itself if the sender is slow to claim the job.
+    pub const DEVICE_WRITE_UNLESS_CLAIMED: u32 = 6;
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -19,6 +19,7 @@ use shm::{INTRODUCTION_BIT, Inlet, Outlet, Ready, Seat, Shm};
 pub(crate) struct Link {
     outlet: Option<Outlet>,
     inlet: Option<u32>,
+    slow_sends: u8,
     pub traffic: Traffic,
 }
 
@@ -38,7 +39,7 @@ impl Transport {
 
     /// Where `peer` sits, if it is on this node.
     pub fn seat(&self, peer: Peer) -> Option<Seat> {
-        if let Some(outlet) = self.links.get(peer).and_then(|link| link.outlet.as_ref()) {
+        if let Some(outlet) = self.outlet_to(peer) {
             return Some(outlet.to.clone());
         }
         match self.directory.seat(peer) {
@@ -134,6 +135,13 @@ impl Transport {
         })
     }
 
+    /// True for one in every few calls.
+    pub fn count_slow_send(&mut self, peer: Peer) -> bool {
+        let count = &mut self.links.entry(peer).slow_sends;
+        *count = count.wrapping_add(1);
+        count.is_multiple_of(8)
+    }
+
     /// The path that packets to `peer` take.
     pub fn packet_path(&self, peer: Peer) -> Path {
         if self.is_local(peer) { Path::SharedMemory } else { Path::Network }
@@ -141,9 +149,13 @@ impl Transport {
 
     /// Has `peer` wake this rank when it makes room.
     pub fn ask_for_room(&self, peer: Peer) {
-        if let Some(Link { outlet: Some(outlet), .. }) = self.links.get(peer) {
+        if let Some(outlet) = self.outlet_to(peer) {
             outlet.writer.ask_for_room();
         }
+    }
+
+    pub fn outlet_to(&self, peer: Peer) -> Option<&Outlet> {
+        self.links.get(peer)?.outlet.as_ref()
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! Ranks that share a GPU pay a context switch whenever its compute engine changes hands, and device-to-device
 //! copies use that engine. So short messages are `staging`-copied through the host by the copy engines, and for
-//! long ones one process of the pair, always the same, does the `direct` copy. The `relay` covers the rest.
+//! long ones one process of the pair, the same one whenever it is inside MPI, does the `direct` copy. The `relay` covers the rest.
 
 #[allow(unsafe_code)]
 mod direct;
@@ -48,12 +48,13 @@ pub(crate) struct Work {
     flights: VecDeque<Flight>,
     /// Gathered during a round of progress, to be launched as one.
     copies: Vec<direct::Copy>,
+    delegated: VecDeque<direct::Delegated>,
 }
 
 impl Work {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.flights.is_empty() && self.copies.is_empty()
+        self.flights.is_empty() && self.copies.is_empty() && self.delegated.is_empty()
     }
 }
 
@@ -80,6 +81,7 @@ impl Engine {
     /// Asking about a ticket costs a driver call, so only the oldest is asked about.
     #[inline(never)]
     pub(crate) fn poll_gpus(&mut self) -> Result<()> {
+        self.take_over_copies();
         self.launch_copies()?;
         while let Some(ticket) = self.p2p.device.flights.front().map(|flight| flight.ticket) {
             let done = self.is_done(ticket);

@@ -16,7 +16,7 @@ use std::ops::Range;
 
 /// Long enough to hide the cost of starting a copy.
 const HOST_CELL: u64 = 512 << 10;
-const SHORTEST_BLOCK: u64 = 64 << 10;
+const SHORTEST_BLOCK: u64 = 128 << 10;
 const DEVICE_CELL: u64 = 64 << 20;
 /// Device cells are numbered from here.
 const FIRST_DEVICE_CELL: u32 = 32;

@@ -40,6 +40,10 @@ impl Inlet {
         self.reader.peek()
     }
 
+    pub fn claim(&self, job: u32) -> bool {
+        self.reader.claim(job)
+    }
+
     #[inline(always)]
     pub fn consume(&mut self, packet: &Packet) {
         self.reader.consume(packet);
