@@ -112,11 +112,24 @@ fn the_suite_of_mpi4py_passes_on_two_hosts() {
 }
 
 #[test]
-fn the_newest_ucx_works_too() {
+fn each_ucx_works_and_installs_no_handlers() {
     let libraries = fetch::conda("ucx", &["ucx=1.22"]).join("lib");
     let Some(cluster) = Cluster::start("ucx") else { return };
     let suite = Suite::all().only(&["p2p/sizes", "p2p/ordering"]);
     suite.run_on(&Mpi::rankwire(), 4, |job, ranks| cluster.spread(job.library_folder(&libraries), ranks));
+    let job = cluster.spread(Job::c(ACT).arg("no-handlers"), 2);
+    job.succeeds();
+    let explained = job.library_folder(libraries).flags(["--explain"]).run();
+    assert!(explained.status.success() && explained.stderr.contains("UCX 1.22"), "{explained}");
+}
+
+#[test]
+fn only_a_job_on_several_nodes_needs_ucx() {
+    let folder = scratch("no-ucx");
+    std::fs::write(folder.join("libucp.so.0"), "not a library").unwrap();
+    let job = Job::c(ACT).arg("idle").ranks(2).library_folder(folder);
+    job.succeeds();
+    assert!(job.flags(["--launcher", "fork", "-H", "a,b"]).fails().contains("install it with `apt install libucx0`"));
 }
 
 #[test]
