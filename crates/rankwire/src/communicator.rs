@@ -1,0 +1,156 @@
+//! Communicators, and the one way into the gate. The runtime ends when the last communicator has been dropped.
+
+use rankwire_comm::{self as comm, Model, ThreadLevel};
+use rankwire_engine::{Call, Error, ErrorClass, Gate, Rank, Result};
+use rankwire_settings::Settings;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+static GATE: Gate = Gate::new();
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+static COMMUNICATORS: AtomicUsize = AtomicUsize::new(0);
+
+/// No code of the program's runs while the result lives, except with the gate open.
+#[inline(always)]
+pub(crate) fn enter(name: &'static str) -> Call {
+    // SAFETY: so no thread enters twice, and `Communicator` shows its inside only to a holder of the gate.
+    unsafe { GATE.enter(name) }
+}
+
+/// Joins the job, and returns the communicator of all its ranks. With no launcher the job has one rank.
+///
+/// A process can do this once. It leaves the job when it has dropped all its communicators, so let `main` return
+/// instead of calling [`std::process::exit`], which the launcher reports as a failure.
+pub fn init() -> Result<Communicator> {
+    let mut call = enter("init");
+    if HAS_STARTED.swap(true, Ordering::Relaxed) {
+        return Err(Error::new(ErrorClass::Other, "rankwire::init has been called before: share its communicator"));
+    }
+    comm::start(&mut call, ThreadLevel::Multiple, Settings::from_env()?)?;
+    comm::Communicator::world(&mut call).map(Communicator::new)
+}
+
+/// A group of ranks with messages of its own.
+///
+/// Threads may share one. All ranks call its collectives in the same order, so only one thread at a time may be in
+/// one; give each thread a [`duplicate`](Self::duplicate) for that.
+pub struct Communicator {
+    inside: ManuallyDrop<comm::Communicator>,
+    is_in_collective: Cell<bool>,
+    rank: usize,
+    size: usize,
+}
+
+// SAFETY: `inside` and `is_in_collective` are used and dropped only inside the gate.
+unsafe impl Send for Communicator {}
+// SAFETY: likewise.
+unsafe impl Sync for Communicator {}
+
+impl Communicator {
+    fn new(inside: comm::Communicator) -> Self {
+        COMMUNICATORS.fetch_add(1, Ordering::Relaxed);
+        let (rank, size) = (inside.rank().0 as usize, inside.size() as usize);
+        Self { inside: ManuallyDrop::new(inside), is_in_collective: Cell::new(false), rank, size }
+    }
+
+    /// This process's rank, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Collective: the same ranks, with messages apart from these.
+    pub fn duplicate(&self) -> Result<Self> {
+        self.collectively("duplicate", |call, inside| inside.duplicate(call).map(Self::new))
+    }
+
+    /// Collective: the ranks that pass the same `color`, ordered by `key` and then by their rank here.
+    pub fn split(&self, color: u32, key: i32) -> Result<Self> {
+        self.collectively("split", |call, inside| {
+            Ok(Self::new(inside.split(call, Some(color), key)?.expect("a rank with a color gets a communicator")))
+        })
+    }
+
+    /// Collective: the ranks on this node, in the same order. Its rank is the usual way to choose a GPU.
+    pub fn split_by_node(&self) -> Result<Self> {
+        self.collectively("split_by_node", |call, inside| inside.split_by_node(call, 0).map(Self::new))
+    }
+
+    /// Ends the whole job, with this exit code.
+    pub fn abort(&self, code: i32) -> ! {
+        comm::abort(code, &format!("the program called abort with code {code}"))
+    }
+
+    /// Runs `work` inside the gate. The buffers that it has lent are free again on return, or in a [`Scope`](crate::Scope).
+    #[inline(always)]
+    pub(crate) fn call<R>(
+        &self,
+        name: &'static str,
+        work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
+    ) -> Result<R> {
+        let mut call = enter(name);
+        work(&mut call, &self.inside).inspect_err(|error| check_buffers_are_free(&call, error))
+    }
+
+    /// As `call`, for one thread at a time.
+    #[inline(always)]
+    pub(crate) fn collectively<R>(
+        &self,
+        name: &'static str,
+        work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
+    ) -> Result<R> {
+        self.call(name, |call, inside| {
+            if self.is_in_collective.replace(true) {
+                let message = "another thread is in a collective on this communicator: give each thread a duplicate";
+                return Err(Error::new(ErrorClass::Comm, message));
+            }
+            let result = work(call, inside);
+            self.is_in_collective.set(false);
+            result
+        })
+    }
+
+    /// `class` says what the rank is for.
+    #[inline(always)]
+    pub(crate) fn member(&self, rank: usize, class: ErrorClass) -> Result<Rank> {
+        if rank < self.size {
+            return Ok(Rank(rank as u32));
+        }
+        Err(Error::new(class, format!("rank {rank} is not valid here: the ranks are 0 to {}", self.size - 1)))
+    }
+}
+
+/// A wait that fails leaves its requests in flight, and nothing could keep the program from freeing their buffers.
+#[cold]
+fn check_buffers_are_free(call: &Call, error: &Error) {
+    use ErrorClass::{Buffer, Comm, Count, Op, Rank, Root, Tag, Truncate};
+    let is_about_arguments = matches!(error.class(), Buffer | Comm | Count | Op | Rank | Root | Tag | Truncate);
+    if !is_about_arguments && call.pending_requests().next().is_some() {
+        comm::abort(1, error.message());
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        let mut call = enter("the end of the job");
+        // SAFETY: it is not used again, and this is inside the gate.
+        unsafe { ManuallyDrop::drop(&mut self.inside) };
+        // A rank that panics must not seem to have ended well: the launcher then ends the others at once.
+        if COMMUNICATORS.fetch_sub(1, Ordering::Relaxed) == 1 && !std::thread::panicking() {
+            comm::end(&mut call, Model::World).unwrap_or_else(|error| comm::abort(1, error.message()));
+        }
+    }
+}
+
+impl std::fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Communicator").field("rank", &self.rank).field("size", &self.size).finish()
+    }
+}
