@@ -17,7 +17,8 @@ fn calls_with_buffers() -> BTreeSet<String> {
     for (name, rest) in table.lines().filter(|line| line.starts_with("MPI")).filter_map(|line| line.split_once('(')) {
         let (parameters, flags) = rest.split_once(')').unwrap();
         let takes_buffer = parameters.split(',').any(|parameter| parameter.ends_with(" buffer"));
-        if !takes_buffer || NOT_MESSAGES.iter().any(|prefix| name.starts_with(prefix)) || name.contains("Shared_array") {
+        if !takes_buffer || NOT_MESSAGES.iter().any(|prefix| name.starts_with(prefix)) || name.contains("Shared_array")
+        {
             continue;
         }
         let nonblocking = match name.strip_prefix("MPI_File_") {

@@ -35,6 +35,9 @@ pub fn join() -> Result<&'static Arc<Job>> {
 
 /// Takes the engine out of the gate, and keeps it.
 pub fn park(call: &mut Call) {
+    if call.has_engine() {
+        call.gpus.rest();
+    }
     PARKED.store(call.uninstall().map_or(std::ptr::null_mut(), |engine| Box::into_raw(Box::new(engine))), Release);
     ENDED_IN.store(std::process::id(), Relaxed);
 }

@@ -71,7 +71,6 @@ struct Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.gpu = None;
         if self.retained {
             // SAFETY: we retained it, and whatever outlives it checks its lease before use.
             unsafe { self.driver.release(self.context) }
@@ -143,6 +142,16 @@ impl Gpus {
         self.gpu(device)?.scratch(len)
     }
 
+    /// Gives back everything that is not in use: memory, mappings, registrations and probes. For when MPI ends, and
+    /// no peer is using this process's memory. The service still works afterwards.
+    pub fn rest(&mut self) {
+        // Mappings and registrations go next, and no copy may still be using them.
+        self.slots.iter_mut().filter_map(|slot| slot.gpu.as_mut()).for_each(|gpu| gpu.lanes.drain());
+        self.imports = import::Imports::new(&self.shared.settings);
+        self.registered.clear();
+        self.slots.iter_mut().for_each(|slot| slot.gpu = None);
+    }
+
     fn slot(&self, device: Device) -> &Slot {
         &self.slots[device.0 as usize]
     }
@@ -167,7 +176,6 @@ impl Gpus {
 
 impl Drop for Gpus {
     fn drop(&mut self) {
-        // Mappings and registrations go next, and no copy may still be using them.
-        self.slots.iter_mut().filter_map(|slot| slot.gpu.as_mut()).for_each(|gpu| gpu.lanes.drain());
+        self.rest();
     }
 }
