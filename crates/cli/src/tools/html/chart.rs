@@ -5,7 +5,7 @@ use crate::tools::output::units;
 
 const WIDTH: f64 = 540.0;
 const PLOT_HEIGHT: f64 = 240.0;
-const LEFT: f64 = 56.0;
+const LEFT: f64 = 66.0;
 const RIGHT: f64 = WIDTH - 30.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = TOP + PLOT_HEIGHT;
