@@ -79,7 +79,6 @@ impl Board {
     /// them and pass the same `members` and `tuning`, each with a different `me`.
     pub unsafe fn new(base: *mut u8, members: usize, me: usize, tuning: Tuning) -> Board {
         assert!(me < members && members > 1 && tuning.ring_bytes.is_multiple_of(2 * LINE));
-        assert!(4 * tuning.whole_fold <= tuning.ring_bytes);
         assert!((8 * LINE * members..=Label::LONGEST_RING).contains(&tuning.ring_bytes));
         Board {
             base,

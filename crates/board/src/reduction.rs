@@ -1,6 +1,6 @@
 //! Reductions: always the left fold in member order, read straight from the board.
 //!
-//! Cost: a small vector takes one step, and each member folds all of it. A large one takes two steps for each piece.
+//! Cost: a small vector takes a step for each piece, and each member folds all of it. A large one takes two.
 //! A member posts only the slices that others fold, folds its own and posts it while it is in the cache, and copies
 //! the others' results: it reads and writes about twice the vector, however many members there are.
 
@@ -33,37 +33,40 @@ impl<W: Waiter> Turn<'_, W> {
         Ok(())
     }
 
-    /// Reduces `count` elements to `root`, or to every member if there is none.
+    /// Reduces `len` bytes to `root`, or to every member if there is none.
     ///
     /// # Safety
     /// `input` is readable and, where a result is due, `output` writable. They are equal or do not overlap.
     #[inline]
     pub unsafe fn reduce(
-        mut self,
+        self,
         reducer: &Reducer,
         root: Option<usize>,
         input: *const u8,
         output: *mut u8,
-        count: usize,
+        len: usize,
     ) -> Result<(), W::Error> {
-        let len = count * reducer.basic().size() as usize;
+        let element = reducer.basic().size() as usize;
         let output = root.is_none_or(|root| root == self.board.me).then_some(output);
         if len > self.board.tuning.whole_fold {
             let job = Sliced { reducer, root, input, output, len };
             // SAFETY: the caller's contract.
             return unsafe { job.run(self) };
         }
-        let step = self.take_steps(1);
-        // SAFETY: the caller's contract; each post has `len` bytes.
-        unsafe {
-            if root != Some(self.board.me) {
-                self.post(step, input, len, len)?;
+        let piece = self.board.piece(len, 1, element);
+        let post = |turn: &mut Self, step, range: Range<usize>| match root == Some(turn.board.me) {
+            true => Ok(()),
+            // SAFETY: the range is within the input.
+            false => unsafe { turn.post(step, input.add(range.start), range.len(), len) },
+        };
+        self.pipeline(len, piece, post, |turn, step, range| {
+            let Some(output) = output else { return Ok(()) };
+            let operand = |turn: &mut Self, member| turn.read(member, step, len);
+            // SAFETY: within the buffers and the posts. In place, this range has been posted already.
+            unsafe {
+                turn.fold(reducer, input.add(range.start), operand, output.add(range.start), range.len() / element)
             }
-            if let Some(output) = output {
-                self.fold(reducer, input, |turn, member| turn.read(member, step, len), output, count)?;
-            }
-        }
-        self.end()
+        })
     }
 
     /// The input has a block of `len` bytes for each member, `pitch` apart; each gets the fold of the blocks for it.

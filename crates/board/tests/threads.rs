@@ -61,7 +61,7 @@ fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Slee
         pieces: random.usize(1..5),
         least_piece: random.usize(16..200),
         most_piece: random.usize(200..2000),
-        whole_fold: random.usize(..250),
+        whole_fold: random.usize(..2000),
         streaming: random.usize(..8000),
         write_ahead: 256,
     };
@@ -107,10 +107,10 @@ fn random_call(board: &mut Board, sleeper: &mut Sleeper, call: usize, random: &m
         match random.usize(..7) {
             0 => (turn.barrier(), vec![]),
             1 => (turn.broadcast(root, output, len).map(drop), terms(call, root, 0..count)),
-            2 => (turn.reduce(&sum, None, input, output, count), sums(call, members, 0..count)),
+            2 => (turn.reduce(&sum, None, input, output, len), sums(call, members, 0..count)),
             3 => {
                 let expected = if me == root { sums(call, members, 0..count) } else { separate.clone() };
-                (turn.reduce(&sum, Some(root), input, output, count), expected)
+                (turn.reduce(&sum, Some(root), input, output, len), expected)
             }
             4 => (turn.reduce_scatter(&sum, (input, len), output, len), sums(call, members, block(me))),
             5 => {

@@ -49,7 +49,7 @@ pub fn ring_bytes(members: usize, held: usize) -> usize {
 pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
     let whole_fold = match (members, crowded) {
         (_, true) => 128 * KIB / members,
-        (2, false) => 4 * KIB,
+        (2, false) => 64 * KIB,
         (_, false) => (8 * KIB / members).max(48),
     };
     Tuning {
@@ -57,7 +57,7 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
         pieces: if crowded { 1 } else { 8 },
         least_piece: if crowded { 256 * KIB } else { 4 * KIB },
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },
-        whole_fold: whole_fold.min(ring_bytes / 4),
+        whole_fold,
         streaming: rankwire_os::cpus::cache_size(3).map_or(16 * MIB, |bytes| bytes / 2).clamp(4 * MIB, 48 * MIB),
         write_ahead: if crowded { 0 } else { 2 * KIB },
     }

@@ -35,7 +35,7 @@ pub fn run(
                 (output.block(block) as *mut u8, shape.output.size(block).min(range.end).saturating_sub(range.start))
             }),
             (Form::Alltoall, _) => turn.alltoall((from, input.pitch), (to, output.pitch), len),
-            (Form::Reduce(root), Some(reducer)) => turn.reduce(reducer, root, from, to, len / shape.element()),
+            (Form::Reduce(root), Some(reducer)) => turn.reduce(reducer, root, from, to, len),
             (Form::ReduceScatter, Some(reducer)) => turn.reduce_scatter(reducer, (from, input.pitch), to, len),
             _ => turn.barrier(),
         }

@@ -76,6 +76,7 @@ fn to_each<S: Side>(mpi: &mut Mpi, comm: &CommRef, input: S, output: S) -> Resul
     Ok(Operation::alltoall(input, output.blocks(mpi, collectives.peers())?))
 }
 
+#[inline(always)]
 pub fn gather(
     mpi: &mut Mpi,
     sendbuf: Address,
@@ -93,6 +94,7 @@ pub fn gather(
     perform(mpi, &comm, how, operation)
 }
 
+#[inline(always)]
 pub fn gatherv(
     mpi: &mut Mpi,
     sendbuf: Address,
@@ -117,6 +119,7 @@ pub fn gatherv(
     perform(mpi, &comm, how, operation)
 }
 
+#[inline(always)]
 pub fn scatter(
     mpi: &mut Mpi,
     sendbuf: Address,
@@ -134,6 +137,7 @@ pub fn scatter(
     perform(mpi, &comm, how, operation)
 }
 
+#[inline(always)]
 pub fn scatterv(
     mpi: &mut Mpi,
     sendbuf: Address,
@@ -158,6 +162,7 @@ pub fn scatterv(
     perform(mpi, &comm, how, operation)
 }
 
+#[inline(always)]
 pub fn allgather(
     mpi: &mut Mpi,
     sendbuf: Address,
@@ -190,6 +195,7 @@ pub fn allgatherv(
     perform(mpi, &comm, how, operation)
 }
 
+#[inline(always)]
 pub fn alltoall(
     mpi: &mut Mpi,
     sendbuf: Address,

@@ -33,6 +33,7 @@ fn buffer_if(
     if wanted { mpi.buffer(address, count, datatype).map(Some) } else { Ok(None) }
 }
 
+#[inline(always)]
 pub fn reduce(
     mpi: &mut Mpi,
     sendbuf: Address,
