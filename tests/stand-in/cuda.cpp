@@ -1,4 +1,6 @@
 // The machine as libcuda.so.1. With OLD_CUDA it has only what CUDA 10.2 had.
+#include <cstdlib>
+
 #include "machine.h"
 
 using namespace machine;
@@ -147,5 +149,9 @@ DEVICE_CALL(cuMemSetAccess, (uintptr_t address, size_t size, const void *, size_
 API int cuDriverGetVersion(int *version) { return *version = 10020, OK; }
 #else
 API int cuDriverGetVersion(int *version) { return *version = 12090, OK; }
+API int cuModuleGetLoadingMode(int *mode) {
+    const char *wanted = getenv("CUDA_MODULE_LOADING");
+    return *mode = wanted && !strcmp(wanted, "EAGER") ? 1 : 2, OK;
+}
 DEVICE_CALL(cuCtxSetFlags, (unsigned flags), (gpu->blocking_copies_finish = flags & 0x80, OK))
 #endif

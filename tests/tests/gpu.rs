@@ -137,7 +137,8 @@ fn a_rank_outside_mpi_holds_nobody_up() {
 
 #[test]
 fn calls_in_a_stream() {
-    job("streams", StandIn::Cuda, 1, 3).succeeds();
+    job("streams", StandIn::Cuda, 1, 3).env("CUDA_MODULE_LOADING", "EAGER").succeeds();
+    job("streams", StandIn::Cuda, 1, 2).arg("blocking").succeeds();
     job("streams", StandIn::Hip6, 1, 2).succeeds();
     job("streams", StandIn::OldCuda, 1, 2).arg("blocking").env("STAND_IN_PROFILE", "jetson").succeeds();
 }

@@ -1,5 +1,5 @@
 /* Calls in the order of a GPU stream, and the key that says which kinds of memory work.
- * With the argument `blocking`, the driver cannot hold a stream, so the calls wait on the host.
+ * With the argument `blocking`, streams cannot be held, so the calls wait on the host.
  *
  * ranks: none
  */

@@ -32,6 +32,7 @@ pub trait Dialect: Send + Sync {
     fn take_error(&self, code: c_int) -> String;
     fn lacks_hardware(&self, code: c_int) -> bool;
     fn attribute_number(&self, attribute: Attribute) -> Option<c_int>;
+    fn loads_lazily(&self) -> bool;
     fn import_flags(&self) -> c_uint;
     fn retain(&self, ordinal: u32) -> Result<Context>;
     unsafe fn release(&self, context: Context);
@@ -325,6 +326,10 @@ impl<D: Dialect> Driver for Backend<D> {
         // SAFETY: the caller's contract.
         let copy = || self.dialect.check(unsafe { self.dialect.copy_rows(stream.raw, rows) });
         self.dialect.within(stream.context, copy)
+    }
+
+    fn loads_lazily(&self) -> bool {
+        self.dialect.loads_lazily()
     }
 
     fn load(&self, context: Context, program: &Program) -> Result<Module> {

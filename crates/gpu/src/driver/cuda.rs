@@ -13,6 +13,7 @@ use crate::error::code;
 pub const HOST_MEMORY: u64 = 1;
 pub const UNIFIED_MEMORY: c_uint = 4;
 pub const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
+pub const LAZY_LOADING: c_int = 2;
 pub const MEMORY_TYPE: c_int = 2;
 /// Context, memory type, buffer id, managed, ordinal, range start, range size.
 pub const POINTER_ATTRIBUTES: [c_int; 7] = [1, MEMORY_TYPE, 7, 8, 9, 11, 12];
@@ -29,6 +30,7 @@ table! {
         pop(*mut usize) = ["cuCtxPopCurrent_v2"];
         enable_peer(usize, c_uint) = ["cuCtxEnablePeerAccess"];
         disable_peer(usize) = ["cuCtxDisablePeerAccess"];
+        loading_mode(*mut c_int) = ["cuModuleGetLoadingMode"];
         flags(*mut c_uint) = ["cuCtxGetFlags"];
         set_flags(c_uint) = ["cuCtxSetFlags"];
         pointer_attributes(c_uint, *const c_int, *const *mut c_void, usize) = ["cuPointerGetAttributes"];
@@ -143,6 +145,13 @@ impl Dialect for Cuda {
             Attribute::Mps => 133,
             Attribute::LargeBar => return None,
         })
+    }
+
+    fn loads_lazily(&self) -> bool {
+        let mut mode = 0;
+        // SAFETY: the output is a live local. A driver without the call has no lazy loading.
+        let _ = unsafe { call!(self.0.loading_mode, &raw mut mode) };
+        mode == LAZY_LOADING
     }
 
     fn import_flags(&self) -> c_uint {

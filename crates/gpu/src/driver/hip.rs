@@ -161,6 +161,10 @@ impl Dialect for Hip {
         })
     }
 
+    fn loads_lazily(&self) -> bool {
+        false
+    }
+
     fn import_flags(&self) -> c_uint {
         (self.version.0 > 5).into()
     }

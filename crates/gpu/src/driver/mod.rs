@@ -180,6 +180,9 @@ pub trait Driver: Send + Sync {
     unsafe fn copy(&self, stream: Stream, to: usize, from: usize, len: usize) -> Result<()>;
     unsafe fn copy_rows(&self, stream: Stream, rows: Rows) -> Result<()>;
 
+    /// Whether the program's kernels are loaded at their first launch, which stops all later work on the device until
+    /// all earlier work has finished.
+    fn loads_lazily(&self) -> bool;
     fn load(&self, context: Context, program: &Program) -> Result<Module>;
     unsafe fn unload(&self, module: Module) -> Result<()>;
     fn function(&self, module: Module, name: &CStr) -> Result<Function>;

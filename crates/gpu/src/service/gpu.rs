@@ -57,8 +57,9 @@ pub struct Gpu {
     pub name: String,
     pub multiprocessors: u32,
     pub max_pitch: usize,
-    /// Whether other processes' use of the compute engine can cost us a context switch.
-    pub switches_contexts: bool,
+    pub alone: bool,
+    /// Whether processes take turns on the compute engine.
+    time_sliced: bool,
 }
 
 impl Gpu {
@@ -78,13 +79,19 @@ impl Gpu {
             name: format!("GPU {}", driver.pci_bus_id(context.ordinal()).unwrap_or(context.ordinal().to_string())),
             multiprocessors: attribute(Attribute::Multiprocessors).max(1),
             max_pitch: attribute(Attribute::MaxPitch) as usize,
-            switches_contexts: driver.vendor() == crate::Vendor::Cuda
+            alone: false,
+            time_sliced: driver.vendor() == crate::Vendor::Cuda
                 && attribute(Attribute::Mps) == 0
                 && attribute(Attribute::Integrated) == 0,
             driver,
             lease,
             shared,
         })
+    }
+
+    /// Whether using the compute engine may cost a context switch.
+    pub fn switches_contexts(&self) -> bool {
+        self.time_sliced && !self.alone
     }
 
     pub fn note(&self, capability: Capability, outcome: Result<&str, String>) {

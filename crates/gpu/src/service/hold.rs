@@ -127,7 +127,8 @@ impl Gpus {
         // SAFETY: the caller's contract.
         let stream = unsafe { Stream::from_raw(lease.context, raw) };
         let (blocking, always_follows_default) = (driver.is_blocking(stream)?, !gpu.order.needs_no_waits());
-        let signal = driver.create_signal(lease.context).ok();
+        // A kernel that the program first launched behind a hold would stop the copies that the hold waits for.
+        let signal = (!driver.loads_lazily()).then(|| driver.create_signal(lease.context).ok()).flatten();
         let signal = signal.map(|address| Rc::new(Signal { address, lease: lease.clone() }));
         signal.iter().for_each(|signal| signal.set(0));
         Ok(ProgramStream { device, stream, signal, turns: 0, blocking, always_follows_default, lease })

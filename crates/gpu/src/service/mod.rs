@@ -112,6 +112,14 @@ impl Gpus {
         slot.driver.attribute(slot.context.ordinal(), Attribute::Integrated) == Some(1)
     }
 
+    /// Says whether this is the only process that uses the device. If so, short uploads take the quickest way rather
+    /// than the one that avoids a context switch.
+    pub fn set_alone(&mut self, device: Device, alone: bool) {
+        if let Ok(gpu) = self.gpu(device) {
+            gpu.alone = alone;
+        }
+    }
+
     /// Each capability that has been tried so far.
     pub fn findings(&self) -> Vec<Finding> {
         self.shared.findings.borrow().clone()

@@ -70,7 +70,7 @@ fn pieces<'a>((to, from): (Span<'a>, Span<'a>), len: u64, max_pitch: usize) -> i
 
 /// Whether the engines should move a device span to or from consecutive host bytes, even if a kernel could.
 pub fn engine_is_fast(device: Span, len: u64, gpu: &Gpu) -> bool {
-    let few_rows = if gpu.switches_contexts { FEW_ROWS } else { FEW_ROWS / 16 };
+    let few_rows = if gpu.switches_contexts() { FEW_ROWS } else { FEW_ROWS / 16 };
     let mut pieces = pieces((device, Span::plain(0, device.place)), len, gpu.max_pitch);
     let narrow = pieces.by_ref().take(FEW_COPIES).filter(|rows| (rows.width as u64) < WIDE_ROW).map(|rows| rows.rows);
     narrow.sum::<usize>() as u64 <= few_rows && pieces.next().is_none()
@@ -98,7 +98,7 @@ impl Gpu {
         unsafe {
             if rows > 1 {
                 self.driver.copy_rows(stream, piece)
-            } else if lane == Lane::Up && self.switches_contexts && (2..INLINE_UPLOAD).contains(&len) {
+            } else if lane == Lane::Up && self.switches_contexts() && (2..INLINE_UPLOAD).contains(&len) {
                 self.driver.copy_rows(stream, halves(0, len / 2))?;
                 if len % 2 == 1 { self.driver.copy_rows(stream, halves(len - 2, 1)) } else { Ok(()) }
             } else {
