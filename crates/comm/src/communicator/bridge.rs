@@ -6,7 +6,7 @@
 use super::Communicator;
 use super::channels::both_groups;
 use crate::groups::member;
-use crate::jobs::Handout;
+use crate::jobs::{Handout, start_pulse};
 use crate::meeting::{Meeting, Topic};
 use bytemuck::{Pod, Zeroable};
 use rankwire_engine::{Call, Engine, Error, ErrorClass, Group, Peer, ProcessName, Rank, Result};
@@ -93,6 +93,9 @@ impl Communicator {
         }
         let remote = names.into_iter().map(|name| call.peer_named(name)).collect();
         check_disjoint(local, &remote)?;
+        if local.peers().chain(remote.peers()).any(|peer| !call.world().contains(peer)) {
+            start_pulse(call)?;
+        }
         let all =
             Meeting::of_group(call, both_groups(call, local, &remote), u64::from_ne_bytes(*token) ^ theirs.token)?;
         Self::found(call, &all, local, Some(&remote))

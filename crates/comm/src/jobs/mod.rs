@@ -6,9 +6,11 @@ mod handout;
 mod line;
 mod names;
 mod ports;
+mod pulse;
 mod spawn;
 
 pub(crate) use handout::Handout;
 pub use names::{lookup_name, publish_name, unpublish_name};
 pub use ports::{close_port, open_port};
+pub(crate) use pulse::{has_died, start_pulse};
 pub use spawn::Program;

@@ -3,9 +3,11 @@
 use super::needs::{Need, Needs, STARTING_JOB};
 use super::notice::{Notice, Report, Standing, claim, describe_ranks, now, rank_states, stillness};
 use super::remote::OtherNodes;
+use crate::jobs::has_died;
 use crate::runtime::{Runtime, say, spans_nodes};
 use crate::{ThreadLevel, abort};
 use rankwire_engine::{Awaited, Engine, Peer, Result, Stall, Watch};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +23,8 @@ pub struct StallWatch {
     other_nodes: Option<OtherNodes>,
     /// While a notice is pinned: since when, the last survey, and the engine's count of events then.
     still: Option<(Duration, Duration, u64)>,
+    /// The notices that dead processes of other jobs would have pinned.
+    obituaries: HashMap<Peer, Notice>,
     /// Outlasts a resumption, so that the check's own notes cannot hurry it.
     next_survey: Instant,
 }
@@ -35,6 +39,9 @@ impl Watch for StallWatch {
         let (since, until, _) = self.still.filter(|still| still.2 == engine.events()).unwrap_or((now(), now(), 0));
         self.still = Some((since, now(), engine.events()));
         let needs = Needs::of(engine, stall.awaited);
+        for peer in needs.suppliers().filter(|&peer| !engine.world().contains(peer) && has_died(engine.name_of(peer))) {
+            self.obituaries.entry(peer).or_insert_with(|| Notice::finalized(true));
+        }
         let standing = self.standing(engine, stall.awaited, &needs);
         let mine = Notice { standing, since, until, text: format!("{}\n{}", stall.call, needs.text()) };
         mine.pin(engine.own_desk());
@@ -52,15 +59,20 @@ impl StallWatch {
     pub fn new(engine: &mut Engine) -> Self {
         let runtime = engine.extension::<Runtime>();
         let other_nodes = spans_nodes(engine).then(|| OtherNodes::new(engine, runtime.starts.get()));
-        Self { runtime, other_nodes, still: None, next_survey: Instant::now() }
+        Self { runtime, other_nodes, still: None, obituaries: HashMap::new(), next_survey: Instant::now() }
     }
 
     fn has_threads(&self) -> bool {
         self.runtime.threads.get() == ThreadLevel::Multiple
     }
 
+    /// `None` for a peer on another node.
+    fn notice_of(&self, engine: &Engine, peer: Peer) -> Option<Notice> {
+        self.obituaries.get(&peer).cloned().or_else(|| engine.at_desk(peer, Notice::at))
+    }
+
     fn standing(&self, engine: &Engine, awaited: Awaited, needs: &Needs) -> Standing {
-        let standing_of = |peer| engine.at_desk(peer, Notice::at).map(|notice| notice.standing);
+        let standing_of = |peer| self.notice_of(engine, peer).map(|notice| notice.standing);
         let strangers: Vec<_> = needs.suppliers().filter(|&peer| !engine.world().contains(peer)).collect();
         let is_busy = |&peer: &Peer| matches!(standing_of(peer), Some(Standing::Running | Standing::Hopeful));
         let may_return = |need: &Need| {
@@ -96,7 +108,9 @@ impl StallWatch {
             !is_ending && alone >= VERDICT_AFTER && needs.fail_with(is_lost)
         };
         if is_deserted(true) {
-            let finding = format!("rank {} waits for a rank that has finalized", me.0);
+            let fate =
+                if needs.suppliers().any(|peer| self.obituaries.contains_key(&peer)) { "ended" } else { "finalized" };
+            let finding = format!("rank {} waits for a rank that has {fate}", me.0);
             if !engine.has_work_in_flight() && (is_deserted(false) || !self.has_threads() || is_the_only_thread()) {
                 end_job(engine, &finding);
             } else if alone >= WARNING_AFTER {
@@ -125,7 +139,7 @@ impl StallWatch {
 
     /// Whether `peer` will never supply `need`, and this rank has looked for all that it sent.
     fn is_gone(&self, engine: &Engine, mine: &Notice, need: &Need, peer: Peer) -> bool {
-        let Some(theirs) = engine.at_desk(peer, Notice::at) else {
+        let Some(theirs) = self.notice_of(engine, peer) else {
             return !need.outlives_sessions && self.other_nodes.as_ref().is_some_and(|nodes| nodes.is_finalizing(peer));
         };
         let is_over = match theirs.standing {
