@@ -1,0 +1,135 @@
+/* Waits that can never end, and long ones that do.   wait SCENE [threads]
+ * ranks: none
+ */
+#include "check.h"
+#include <pthread.h>
+
+static char data[1 << 20], *program;
+static int next;
+
+static void receive(int from, int tag, MPI_Comm comm) { MPI_Recv(data, 1, MPI_CHAR, from, tag, comm, MPI_STATUS_IGNORE); }
+
+/* The test says when to go on, by closing the input. */
+static void *send_when_told(void *to) {
+    while (getchar() != EOF) {}
+    MPI_Send(data, 1, MPI_CHAR, *(int *)to, 7, MPI_COMM_WORLD);
+    return NULL;
+}
+
+/* In these, rank 0 waits and the others finalize. */
+static void receive_alone(void) { receive(size - 1, 7, MPI_COMM_WORLD); }
+static void any_source(void) { receive(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD); }
+static void send_alone(void) { MPI_Send(data, sizeof data, MPI_CHAR, 1, 7, MPI_COMM_WORLD); }
+static void probe(void) { MPI_Probe(1, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
+static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+
+static void ibarrier(void) {
+    MPI_Request request;
+    MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* Rank 1 stays inside MPI_Finalize, with a message that is never received. */
+static void inside_finalize(void) {
+    MPI_Request request;
+    if (rank == 0) return receive(1, 7, MPI_COMM_WORLD);
+    MPI_Isend(data, sizeof data, MPI_CHAR, 0, 8, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);
+}
+
+static void cycle(void) {
+    MPI_Comm ring;
+    MPI_Comm_dup(MPI_COMM_WORLD, &ring);
+    MPI_Comm_set_name(ring, "ring");
+    receive(next, 10 + rank, ring);
+}
+
+static void mixed(void) {
+    for (int i = 0; i < 100; i++) barrier();
+    rank == 0 ? send_alone() : barrier();
+}
+
+/* Rank 0 is outside MPI until it is told. */
+static void relay(void) {
+    if (rank != 0) receive(rank - 1, 7, MPI_COMM_WORLD);
+    if (rank == 0) send_when_told(&next);
+    else if (next != 0) MPI_Send(data, 1, MPI_CHAR, next, 7, MPI_COMM_WORLD);
+}
+
+/* Every main thread waits, and another thread of rank 0 ends that. */
+static void rescue(void) {
+    pthread_t thread;
+    if (rank == 0) pthread_create(&thread, NULL, send_when_told, &next);
+    receive((rank + size - 1) % size, 7, MPI_COMM_WORLD);
+    rank == 0 ? pthread_join(thread, NULL) : MPI_Send(data, 1, MPI_CHAR, next, 7, MPI_COMM_WORLD);
+}
+
+/* One of two possible senders has finalized, and the other is outside MPI until it is told. */
+static void either(void) {
+    MPI_Request requests[2];
+    int index, last = 2;
+    if (rank == 0) send_when_told(&last);
+    if (rank != last) return;
+    for (int from = 0; from < 2; from++) MPI_Irecv(data + from, 1, MPI_CHAR, from, 7, MPI_COMM_WORLD, &requests[from]);
+    MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE);
+    MPI_Cancel(&requests[1]);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+}
+
+/* The others wait for rank 0, which is between two sessions until it is told. */
+static void between_sessions(void) {
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    if (rank == 0) {
+        MPI_Finalize();
+        while (getchar() != EOF) {}
+    }
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "late", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Session_finalize(&session);
+    if (rank == 0) exit(0);
+}
+
+/* The spawned job runs this scene too, and dies. */
+static void dead_child(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other != MPI_COMM_NULL) _exit(3);
+    MPI_Comm_spawn(program, (char *[]){"dead-child", NULL}, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
+    receive(0, 7, other);
+}
+
+/* The spawned job waits for its parent, which is outside MPI until it is told. */
+static void slow_parent(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other == MPI_COMM_NULL) {
+        MPI_Comm_spawn(program, (char *[]){"slow-parent", NULL}, 2, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
+        while (getchar() != EOF) {}
+    }
+    MPI_Barrier(other);
+}
+
+int main(int argc, char **argv) {
+    const struct {
+        const char *name;
+        void (*act)(void);
+        int is_for_all;
+    } scenes[] = {
+        {"receive", receive_alone}, {"any-source", any_source}, {"send", send_alone}, {"probe", probe},
+        {"barrier", barrier},       {"ibarrier", ibarrier},     {"cycle", cycle, 1},  {"mixed", mixed, 1},
+        {"relay", relay, 1},        {"rescue", rescue, 1},      {"either", either, 1},
+        {"dead-child", dead_child}, {"slow-parent", slow_parent, 1},
+        {"inside-finalize", inside_finalize, 1},                {"between-sessions", between_sessions, 1},
+    };
+    int provided, scene = 0;
+    MPI_Init_thread(NULL, NULL, argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    check_world();
+    program = argv[0];
+    next = (rank + 1) % size;
+    while (strcmp(scenes[scene].name, argv[1]) != 0) CHECK(++scene < LENGTH(scenes));
+    if (rank == 0 || scenes[scene].is_for_all) scenes[scene].act();
+    MPI_Finalize();
+}

@@ -1,0 +1,34 @@
+//! Groups, communicators, topologies, sessions and other jobs.
+
+use rankwire_tests::{Job, Suite, scratch};
+
+#[test]
+fn programs() {
+    Suite::area("comm").run();
+}
+
+#[test]
+fn a_program_with_no_launcher_spawns_and_joins() {
+    Job::c("tests/c/comm/spawn.c").succeeds();
+    Job::c("tests/c/comm/join.c").succeeds();
+}
+
+#[test]
+fn jobs_meet_by_a_name_that_goes_with_its_publisher() {
+    let (name, folder) = (format!("a service/{}", std::process::id()), scratch("service"));
+    let job =
+        |role: &str| Job::c("tests/c/comm/service.c").args([role, &name]).current_dir(&folder).env("TMPDIR", &folder);
+    let mut server = job("serve").ranks(2).start();
+    server.wait_for("serving");
+    assert_eq!(job("call").ranks(3).succeeds(), "met 2\n");
+    let outcome = server.wait();
+    assert!(outcome.is_clean() && outcome.stdout.ends_with("met 3\n"), "{outcome}");
+    assert!(job("call").ranks(1).fails().contains("the name is unknown"));
+    assert_eq!(folder.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn mpi4py_futures_runs_its_workers() {
+    assert_eq!(Job::python("tests/python/futures.py").ranks(1).succeeds(), "2470\n2470\n");
+    assert_eq!(Job::python("tests/python/futures.py").succeeds(), "2470\n2470\n");
+}
