@@ -16,7 +16,7 @@ impl Holds for kind::Session {
 }
 
 /// Says which kinds of memory may be passed as buffers.
-pub(super) fn add_memory_kinds(info: &mut Info) {
+pub(crate) fn add_memory_kinds(info: &mut Info) {
     let kinds = [("mpi", true), ("system", true), ("cuda", query_cuda_support()), ("rocm", query_hip_support())];
     let kinds: Vec<_> = kinds.into_iter().filter_map(|(kind, is_taken)| is_taken.then_some(kind)).collect();
     info.set("mpi_memory_alloc_kinds", kinds.join(","));
