@@ -11,8 +11,9 @@ use crate::operation::Kind;
 use crate::shared::Shared;
 use crate::{Blocks, Operation};
 
-/// Ordinary operations count their tags from 0 and persistent ones from here, each round a range of this length.
-const TAGS: u32 = 1 << 30;
+/// Nonblocking, persistent and blocking operations each count their tags round a range of this length. The standard
+/// orders all three together, but programs (mpi4py's suite too) let a blocking one overtake a nonblocking one.
+const TAGS: u32 = 1 << 29;
 
 /// The ranks that take part. Operations under way keep it alive.
 pub(crate) struct Party {
@@ -52,6 +53,7 @@ pub struct Collectives {
     fixed_tag: Option<Tag>,
     started: Cell<u32>,
     made_persistent: Cell<u32>,
+    blocked: Cell<u32>,
     pub(crate) shared: Shared,
 }
 
@@ -77,7 +79,8 @@ impl Collectives {
         let peers = members.as_ref().map_or(channel.remote().size() as usize, |members| members.len());
         let shared = Shared::new(!inter && members.is_none() && peers > 1);
         let party = Party { channel, me, peers, inter, members, nodes: OnceCell::new(), stock: OnceCell::new() };
-        Self { party: Rc::new(party), fixed_tag, started: Cell::new(0), made_persistent: Cell::new(0), shared }
+        let [started, made_persistent, blocked] = [0; 3].map(Cell::new);
+        Self { party: Rc::new(party), fixed_tag, started, made_persistent, blocked, shared }
     }
 
     #[inline]
@@ -119,7 +122,7 @@ impl Collectives {
 
     #[inline(always)]
     pub(crate) fn run_by_messages(&self, call: &mut Call, operation: &Operation) -> Result<()> {
-        messages::run(call, &self.party, self.next_tag(&self.started, 0), operation)
+        messages::run(call, &self.party, self.next_tag(&self.blocked, 2 * TAGS), operation)
     }
 
     /// Starts the operation, and calls `then` when this rank's part is done: from progress, or before returning.
