@@ -47,9 +47,10 @@ fn debians_netpipe_passes_its_integrity_check() {
         return skip("Debian's netpipe-mpich2");
     }
     let job = Job::new(netpipe).args(["-i", "-n", "3", "-u", "1048576"]).launcher([bin("mpiexec")]).ranks(2);
-    let outcome = job.library_folder(prefix().join("lib")).current_dir(scratch("netpipe")).run();
+    let outcome =
+        job.library_folder(prefix().join("lib")).current_dir(scratch("netpipe")).env("RANKWIRE_EXPLAIN", "on").run();
     let passed = outcome.stderr.matches("Integrity check passed").count();
     assert!(outcome.status.success() && passed > 20 && !outcome.stderr.contains("failed"), "{outcome}");
-    // With Debian's own MPICH, each process would have been a job by itself.
-    assert!(outcome.stdout.contains("1: "), "{outcome}");
+    // Debian's own MPICH would run under our launcher too, but would explain nothing.
+    assert!(outcome.stderr.contains("shared memory"), "{outcome}");
 }

@@ -27,7 +27,7 @@ pub mod entries {
     use crate::abi::Form;
     use crate::args::{Arg, FromArg, Parameter};
     use crate::chapters::tool;
-    use crate::errors::{Culprit, error_code, unwritten};
+    use crate::errors::{Culprit, error_code};
     use crate::prelude::*;
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

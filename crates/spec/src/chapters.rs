@@ -10,29 +10,29 @@ pub(crate) fn folder() -> PathBuf {
     repository().join("crates/capi/src/chapters")
 }
 
-/// The path of each function, by name.
-pub struct Chapters(BTreeMap<String, String>, String);
+/// The paths of the functions, by name.
+pub struct Chapters(BTreeMap<String, Vec<String>>);
 
 impl Chapters {
     pub fn scan() -> Self {
-        let (root, mut paths) = (folder(), BTreeMap::new());
+        let (root, mut paths) = (folder(), BTreeMap::<_, Vec<_>>::new());
         for file in files_under(&root, "rs") {
             let relative = file.strip_prefix(&root).unwrap_or(&file).with_extension("");
             let module: String =
                 relative.iter().filter(|part| *part != "mod").map(|part| format!("::{}", part.display())).collect();
             for name in read(&file).lines().filter_map(|line| line.strip_prefix("pub fn ")?.split(['(', '<']).next()) {
-                paths.insert(name.to_owned(), format!("crate::chapters{module}::{name}"));
+                paths.entry(name.to_owned()).or_default().push(format!("crate::chapters{module}::{name}"));
             }
         }
-        Self(paths, read(&crate::folder().join("required.list")))
+        Self(paths)
     }
 
-    pub fn server(&self, function: &Function) -> Option<&str> {
-        self.0.get(function.flag("by")?).map(String::as_str)
-    }
-
-    /// A function with no server is left out, unless mpi4py cannot be imported without it.
-    pub(crate) fn exports(&self, function: &Function) -> bool {
-        function.has("refuses") || self.server(function).is_some() || self.1.lines().any(|name| name == function.name)
+    pub fn server(&self, function: &Function) -> &str {
+        let (name, server) = (&function.name, function.flag("by").unwrap_or_default());
+        match self.0.get(server).map(Vec::as_slice) {
+            Some([path]) => path,
+            Some(paths) => panic!("{name} could be served by any of {paths:?}: rename all but one"),
+            None => panic!("{name} is in spec/, but no chapter has a top-level `pub fn {server}`"),
+        }
     }
 }

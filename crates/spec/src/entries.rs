@@ -6,32 +6,30 @@ use crate::{Abi, Chapters, Direction, Form, Function, Parameter, Spec, camel_cas
 
 impl Spec {
     pub(crate) fn entries(&self, chapters: &Chapters) -> String {
-        let exported = self.functions.iter().filter(|function| chapters.exports(function));
-        exported.map(|function| self.entry(function, chapters.server(function))).collect()
+        self.functions.iter().map(|function| self.entry(function, chapters)).collect()
     }
 
-    fn entry(&self, function: &Function, server: Option<&str>) -> String {
+    fn entry(&self, function: &Function, chapters: &Chapters) -> String {
         let name = &function.name;
-        let inline = if function.has("hot") { "#[inline(always)]\n" } else { "" };
+        // In a development build, inlining would only compile the same code once for each symbol.
+        let inline = if function.has("hot") { "#[cfg_attr(not(debug_assertions), inline(always))]\n" } else { "" };
         let parameters: String = (0..function.parameters.len()).map(|index| format!(", a{index}: i64")).collect();
         let result = match function.flag("returns") {
             None => "i32",
             Some("double") => "f64",
             Some(_) => "i64",
         };
-        let body = self.body(function, server);
+        let body = self.body(function, chapters);
         format!("{inline}pub unsafe fn {name}(form: Form{parameters}) -> {result} {{\n{body}\n}}\n")
     }
 
-    fn body(&self, function: &Function, server: Option<&str>) -> String {
+    fn body(&self, function: &Function, chapters: &Chapters) -> String {
         let name = &function.name;
         let raise = format!("raise({}, error)", self.culprit(function));
         if let Some(what) = function.flag("refuses") {
             return format!("tool::refusal(&Mpi::anytime(form, {name:?}), form.abi.T_ERR_INVALID_{what})");
         }
-        let Some(server) = server else {
-            return format!("let error = unwritten(); Mpi::anytime(form, {name:?}).{raise}");
-        };
+        let server = chapters.server(function);
         if function.has("returns") {
             let arguments: Vec<_> = (0..function.parameters.len()).map(|index| format!("a{index}")).collect();
             return format!("{server}({}).into()", arguments.join(", "));

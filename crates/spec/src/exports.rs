@@ -1,12 +1,11 @@
 //! The exported symbols of one library. Each widens its arguments and calls its entry. `MPI_X` and `PMPI_X` are
 //! separate functions and the library calls neither, so a profiler that replaces one sees only the program's calls.
 
-use crate::{Abi, Chapters, Spec, Symbol, Value};
+use crate::{Abi, Spec, Symbol, Value};
 
 impl Spec {
-    pub(crate) fn exports(&self, abi: Abi, chapters: &Chapters) -> String {
-        let exported = self.symbols(abi).filter(|symbol| chapters.exports(symbol.function));
-        let functions = exported.flat_map(|symbol| ["", "P"].map(|prefix| self.export(abi, &symbol, prefix)));
+    pub(crate) fn exports(&self, abi: Abi) -> String {
+        let functions = self.symbols(abi).flat_map(|symbol| ["", "P"].map(|prefix| self.export(abi, &symbol, prefix)));
         let variables = self.constants.iter().filter_map(|constant| match constant.value(abi) {
             Value::Variable(value) => Some(format!("#[unsafe(no_mangle)] static {}: i64 = {value};\n", constant.name)),
             _ => None,

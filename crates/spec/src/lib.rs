@@ -106,20 +106,20 @@ pub fn build_interface() {
     let spec = Spec::load();
     emit("constants.rs", &spec.rust_constants());
     emit("entries.rs", &spec.entries(&Chapters::scan()));
+    println!("cargo::rerun-if-changed={}", chapters::folder().display());
 }
 
 /// The build script of one library.
 pub fn build_library(abi: Abi, soname: &str) {
-    emit("exports.rs", &Spec::load().exports(abi, &Chapters::scan()));
+    emit("exports.rs", &Spec::load().exports(abi));
     // Threads and exit handlers of ours may outlive a `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname},-z,nodelete");
 }
 
 /// Writes generated code for the build script's crate to include, and has Cargo run the script again when the table
-/// or a chapter changes.
+/// changes.
 fn emit(file: &str, code: &str) {
     println!("cargo::rerun-if-changed={}", folder().display());
-    println!("cargo::rerun-if-changed={}", chapters::folder().display());
     let path = Path::new(&std::env::var_os("OUT_DIR").expect("called from a build script")).join(file);
     std::fs::write(path, code).expect("Cargo's output folder is writable");
 }

@@ -58,10 +58,6 @@ pub(crate) fn error_code(form: Form, name: &str, error: Error) -> i32 {
     codes().issue(form.abi, error.class(), format!("{name}{}: {error}", if form.large { "_c" } else { "" }))
 }
 
-pub(crate) fn unwritten() -> Error {
-    Error::new(ErrorClass::UnsupportedOperation, "this function is not implemented yet")
-}
-
 /// Ends the process, and so the job, where no error can be returned.
 #[cold]
 pub(crate) fn fatal(error: &Error) -> ! {
