@@ -2,11 +2,17 @@
 
 use std::process::Command;
 
-use rankwire_tests::{Job, Suite, fetch, prefix, root, scratch, skip};
+use rankwire_tests::{Job, StandIn, Suite, fetch, prefix, root, scratch, skip};
 
 #[test]
 fn programs() {
     Suite::area("files").run()
+}
+
+#[test]
+fn strided_gpu_buffers() {
+    let job = Job::c("tests/c/files/staging.c").arg("gpu").gpu(StandIn::Cuda, 1);
+    job.ranks(2).current_dir(scratch("gpu-files")).succeeds();
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! An open file, and the collective calls that manage it. When one of these fails, it fails on every rank.
+//! An open file, and the collective calls that manage it. A collective call that fails does so on every rank.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -206,9 +206,10 @@ impl File {
         self.agree(call, action, self.is_first(), |disk| work(disk, size))
     }
 
+    /// It waits for no other rank: the standard makes it collective, but programs do call it alone.
     pub fn sync(&self, call: &mut Call) -> Result<()> {
-        self.site.wait_for_collectives(call)?;
-        self.agree(call, "sync", true, Disk::sync)
+        let disk = &*self.site.disk;
+        call.outside(|| disk.sync()).map_err(|error| self.site.failure("sync", &error))
     }
 
     pub fn is_atomic(&self) -> bool {

@@ -67,9 +67,10 @@ int main(void) {
     MPI_Info_set(small_rounds, "cb_nodes", "2");
     MPI_Info_set(small_rounds, "romio_ds_write", "disable");
     for (enum Form form = BLOCKING; form <= SPLIT; form++) {
-        interleave(MPI_INFO_NULL, form, 1, 0, COUNT);
-        interleave(MPI_INFO_NULL, form, 3, 2, 0);
-        interleave(small_rounds, form, 5, 1, 1001);
+        int all = !check_small();
+        if (all || form == SPLIT) interleave(MPI_INFO_NULL, form, 1, 0, COUNT);
+        if (all || form == NONBLOCKING) interleave(MPI_INFO_NULL, form, 3, 2, 0);
+        if (all || form == BLOCKING) interleave(small_rounds, form, 5, 1, 1001);
     }
     MPI_Info_free(&small_rounds);
     MPI_Finalize();

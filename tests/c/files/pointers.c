@@ -88,9 +88,26 @@ static void sizes_and_append(void) {
     CHECK(access("sizes", F_OK) != 0);
 }
 
+/* A closed file gives its descriptor back, also after nonblocking calls. */
+static void reopening(void) {
+    int first_free = 0;
+    for (int round = 0; round < 20; round++) {
+        MPI_File file = open_scratch("again", MPI_INFO_NULL);
+        MPI_Request request;
+        OK(MPI_File_iwrite_shared(file, &round, 1, MPI_INT, &request));
+        OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+        OK(MPI_File_close(&file));
+        int descriptor = dup(2);
+        close(descriptor);
+        if (round == 0) first_free = descriptor;
+        CHECK(descriptor < first_free + 10);
+    }
+}
+
 int main(void) {
     check_init();
     views();
     sizes_and_append();
+    reopening();
     MPI_Finalize();
 }

@@ -8,6 +8,7 @@ use std::ffi::OsString;
 
 use rankwire_file::{File, Hints, Mode};
 
+use crate::chapters::communicators::sessions::add_memory_kinds;
 use crate::prelude::*;
 
 impl Holds for kind::File {
@@ -78,8 +79,10 @@ pub fn file_get_group(mpi: &mut Mpi, file: FileRef, group: Out<GroupRef>) -> Res
     group.set(GroupRef::create(mpi, file.core.group().clone()))
 }
 
-pub fn file_get_info(mpi: &mut Mpi, file: FileRef, info: Out<InfoRef>) -> Result<()> {
-    info.set(InfoRef::from_info(mpi, file.core.hints().pairs().into_iter().collect()))
+pub fn file_get_info(mpi: &mut Mpi, file: FileRef, used: Out<InfoRef>) -> Result<()> {
+    let mut info = file.core.hints().pairs().into_iter().collect();
+    add_memory_kinds(&mut info);
+    used.set(InfoRef::from_info(mpi, info))
 }
 
 pub fn file_set_info(mpi: &mut Mpi, file: FileRef, info: Info) -> Result<()> {
