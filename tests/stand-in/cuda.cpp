@@ -155,3 +155,9 @@ API int cuModuleGetLoadingMode(int *mode) {
 }
 DEVICE_CALL(cuCtxSetFlags, (unsigned flags), (gpu->blocking_copies_finish = flags & 0x80, OK))
 #endif
+
+// What cudarc calls besides.
+DRIVER_CALL(cuDeviceGet, (int *handle, int ordinal), device(ordinal) ? (*handle = ordinal, OK) : INVALID_DEVICE)
+API int cuDevicePrimaryCtxRelease_v2(int ordinal) { return cuDevicePrimaryCtxRelease(ordinal); }
+API int cuMemcpyHtoDAsync_v2(uintptr_t to, uintptr_t from, size_t len, Stream *stream) { return cuMemcpyAsync(to, from, len, stream); }
+API int cuMemcpyDtoHAsync_v2(uintptr_t to, uintptr_t from, size_t len, Stream *stream) { return cuMemcpyAsync(to, from, len, stream); }

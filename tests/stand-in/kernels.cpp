@@ -8,7 +8,7 @@ namespace machine {
 static struct {
     Device *device;
     unsigned block[2], blocks, thread, threads;
-    Region *recent[4];
+    Region *recent[16];
     unsigned next;
     bool hung;
 } running;
@@ -21,14 +21,17 @@ static Region *admit(uintptr_t address, size_t size) {
         if (region->kind != IMPORTED && !running.device->reaches[region->home]) return nullptr;
         running.hung |= pair_profile("hang", number, region->home);
     }
-    return running.recent[running.next++ % 4] = region;
+    return running.recent[running.next++ % 16] = region;
 }
 
 static void *translate(uintptr_t address, size_t size, size_t alignment) {
     alignas(16) static char nowhere[64];
     Region *region = nullptr;
     for (Region *recent : running.recent)
-        if (recent && recent->covers(address, size)) region = recent;
+        if (!recent || recent->covers(address, size)) {
+            region = recent;
+            break;
+        }
     if (!region) region = admit(address, size);
     if (!region || address % alignment) return running.device->fault = ILLEGAL_ADDRESS, nowhere;
     bool foreign = region->home != running.device->number && !region->on_host();

@@ -65,8 +65,9 @@ impl Hip {
             (0, _) => (major_in_name(Path::new(path)).unwrap_or(0), 0),
             version => version,
         };
-        if !(5..=7).contains(&version.0) {
-            let reason = format!("it is HIP {}.{}, and Rankwire knows 5, 6 and 7", version.0, version.1);
+        // A later version is taken to be like 7: refusing it would leave its pointers mistaken for host memory.
+        if version.0 < 5 {
+            let reason = format!("it is HIP {}.{}, and Rankwire needs 5 or later", version.0, version.1);
             return Err(Error::NotInstalled { library: "libamdhip64", reason });
         }
         Ok(Self { calls, error_name, version, path: path.into() })
