@@ -51,7 +51,11 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let project = std::env::temp_dir().join(format!("rankwire-user-project-{}", std::process::id()));
     fs::create_dir_all(project.join("src/bin")).unwrap();
     fs::write(project.join("Cargo.toml"), MANIFEST.replace("URL", &url)).unwrap();
-    for (from, to) in [("tests/job.rs", "src/bin/user-job.rs"), ("examples/heat.rs", "src/bin/user-heat.rs")] {
+    for (from, to) in [
+        ("tests/job.rs", "src/bin/user-job.rs"),
+        ("examples/heat.rs", "src/bin/user-heat.rs"),
+        ("examples/shared_array.rs", "src/bin/user-share.rs"),
+    ] {
         fs::copy(root().join("crates/rankwire").join(from), project.join(to)).unwrap();
     }
     for source in [&["--git", &url, "--locked", "rankwire-cli"][..], &["--path", "."]] {
@@ -83,4 +87,10 @@ fn the_example_gives_one_answer_on_any_number_of_ranks() {
 fn a_panic_ends_the_job_and_names_its_rank() {
     let report = job("user-job", 2).arg("panic").fails();
     assert!(report.contains("on purpose") && report.contains("rank 1"), "{report}");
+}
+
+#[test]
+fn threads_and_ranks_share_an_array() {
+    let printed = job("user-share", 3).gpu(StandIn::Cuda, 2).succeeds();
+    assert_eq!(printed.matches("the sum is 34359607296").count(), 3 * 2 + 3, "{printed}");
 }

@@ -30,6 +30,18 @@ use std::collections::HashMap;
 /// struct Flag(bool);
 /// ```
 ///
+/// So are an enum, and a struct whose layout the compiler may choose:
+///
+/// ```compile_fail
+/// #[derive(Clone, Copy, rankwire::Element)]
+/// #[repr(C)]
+/// enum Side { Left, Right }
+/// ```
+/// ```compile_fail
+/// #[derive(Clone, Copy, rankwire::Element)]
+/// struct Pair(u8, u32);
+/// ```
+///
 /// # Safety
 /// Implement it only by deriving it. Any bits in the runs that it lists must make a value of the type.
 pub unsafe trait Element: Copy + Send + Sync + 'static {

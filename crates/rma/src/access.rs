@@ -6,7 +6,7 @@ use crate::link::Link;
 use crate::memory::Footprint;
 use crate::update::Update;
 use crate::window::{Flavor, Window};
-use crate::wire::Action;
+use crate::wire::{Action, LONGEST_REQUEST};
 use rankwire_datatype::{Datatype, Named, Op};
 use rankwire_engine::{Buffer, Call, Engine, Error, ErrorClass, Path, Rank, RequestId, Result};
 use std::rc::Rc;
@@ -128,7 +128,8 @@ impl Window {
             }
             let link = self.link(rank);
             link.issue(call, action, &footprint, operand, result)?;
-            if !target_joins_in {
+            // A long transfer should start before the flush.
+            if !target_joins_in && len > LONGEST_REQUEST {
                 link.summon(call);
             }
             return Ok(Issued(Some(link)));

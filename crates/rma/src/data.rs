@@ -3,13 +3,14 @@
 //! Scratch space lives as long as any request that uses it.
 
 use rankwire_engine::{Buffer, Channel, Engine, Mode, Pattern, Place, Rank, RequestId, Result, Tag};
+use std::any::Any;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 #[derive(Clone)]
 pub(crate) struct Data {
     buffer: Buffer,
-    scratch: Option<Rc<Vec<u8>>>,
+    scratch: Option<Rc<dyn Any>>,
 }
 
 impl From<Buffer> for Data {
@@ -39,6 +40,13 @@ impl Data {
 
     pub fn scratch(len: u64) -> Self {
         Self::owning(vec![0; len as usize])
+    }
+
+    /// `None` if `place` is no GPU, or has no room.
+    pub fn gpu_scratch(engine: &mut Engine, place: Place, len: u64) -> Option<Self> {
+        let scratch = engine.gpus.scratch(place.device()?, len as usize).ok()?;
+        // SAFETY: every clone and request keeps the scratch space, which is reached only through this buffer.
+        Some(Self { buffer: unsafe { Buffer::bytes(scratch.address(), len, place) }, scratch: Some(Rc::new(scratch)) })
     }
 
     #[inline]
@@ -75,8 +83,9 @@ impl Data {
         Ok(self.lend(engine, id))
     }
 
+    /// Keeps any scratch space until the request has been finished.
     #[inline]
-    fn lend(&self, engine: &mut Engine, id: RequestId) -> RequestId {
+    pub fn lend(&self, engine: &mut Engine, id: RequestId) -> RequestId {
         if let Some(scratch) = self.scratch.as_ref().filter(|_| id != RequestId::DONE) {
             engine.keep_with(id, Box::new(scratch.clone()));
         }

@@ -83,7 +83,7 @@ impl Window {
     pub(crate) fn meet(&self, call: &mut Call) -> Result<Result<()>> {
         let links = self.used_links(None);
         links.iter().try_for_each(|link| link.start_flush(call))?;
-        let flushed = links.iter().map(|link| link.wait(call)).fold(Ok(()), Result::and);
+        let flushed = links.iter().map(|link| link.wait(call, false)).fold(Ok(()), Result::and);
         fence(Ordering::SeqCst);
         self.comm.collectives().barrier(call)?;
         Ok(flushed)
@@ -202,13 +202,8 @@ impl Window {
     pub(crate) fn flush_links(&self, call: &mut Call, rank: Option<Rank>, at_target: bool) -> Result<()> {
         fence(Ordering::SeqCst);
         let links = self.used_links(rank);
-        for link in &links {
-            if at_target {
-                link.start_flush(call)?;
-            }
-            link.summon(call);
-        }
-        links.iter().map(|link| link.wait(call)).fold(Ok(()), Result::and)
+        links.iter().filter(|_| at_target).try_for_each(|link| link.start_flush(call))?;
+        links.iter().map(|link| link.wait(call, true)).fold(Ok(()), Result::and)
     }
 
     fn acquire(&self, call: &mut Call, rank: Rank, kind: LockKind) -> Result<()> {

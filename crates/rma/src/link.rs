@@ -11,9 +11,12 @@ use rankwire_engine::{Awaited, Call, Engine, Error, Rank, RequestId, Result, Sta
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 /// After this many operations an origin waits for a receipt, which bounds the memory that a flood takes at both ends.
 const MOST_UNCONFIRMED: u32 = 4096;
+/// A target that is inside MPI answers sooner than this, and its service thread would only get in its way.
+const PATIENCE: Duration = Duration::from_micros(10);
 
 struct Transfer {
     request: RequestId,
@@ -69,8 +72,7 @@ impl Link {
     pub fn issue(&self, call: &mut Call, action: Action, at: &Footprint, operand: &Data, result: &Data) -> Result<()> {
         if self.state.borrow().unconfirmed >= MOST_UNCONFIRMED {
             self.ask(call, Action::Flush)?;
-            self.summon(call);
-            self.wait(call)?;
+            self.wait(call, true)?;
         }
         let layout = at.layout.as_ref().map_or(&[][..], |layout| layout.as_bytes());
         let mut header = Header::new(action);
@@ -130,10 +132,13 @@ impl Link {
         }
     }
 
-    /// Waits for all messages so far.
-    pub fn wait(&self, call: &mut Call) -> Result<()> {
-        let due = self.state.borrow().posted();
+    /// Waits for all messages so far. `may_be_away` is false if the target is sure to come into MPI.
+    pub fn wait(&self, call: &mut Call, may_be_away: bool) -> Result<()> {
+        let (due, mut summon_at) = (self.state.borrow().posted(), may_be_away.then(|| Instant::now() + PATIENCE));
         call.wait_until(Awaited::Members(&self.home.channel, Some(self.home.peer(self.target))), |engine| {
+            if summon_at.take_if(|time| *time <= Instant::now()).is_some() {
+                self.summon(engine);
+            }
             let state = &mut *self.state.borrow_mut();
             state.retire(engine);
             state.retired >= due

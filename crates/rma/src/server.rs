@@ -31,6 +31,11 @@ fn after(request: RequestId, then: impl FnOnce(&mut Server, &mut Engine, Option<
     Ok(Some(Pause(request, Box::new(then))))
 }
 
+/// GPU work that could not start becomes a request that has failed.
+fn request_of(engine: &mut Engine, started: Result<RequestId>) -> Result<RequestId> {
+    started.or_else(|error| engine.manual_request(0).inspect(|&failed| engine.complete(failed, Err(error))))
+}
+
 /// An update in progress.
 struct Updating {
     update: Update,
@@ -146,7 +151,9 @@ impl Server {
         if let Some(operand) = work.operand.as_ref().map(|whole| whole.part(range.clone())) {
             return self.update_piece(engine, work, target, operand);
         }
-        let operand = Data::scratch(range.end - range.start);
+        let (len, suits_kernel) = (range.end - range.start, work.update.suits_kernel(engine, &target));
+        let on_gpu = suits_kernel.then(|| Data::gpu_scratch(engine, target.place(), len)).flatten();
+        let operand = on_gpu.unwrap_or_else(|| Data::scratch(len));
         let arrival = if operand.is_empty() { RequestId::DONE } else { self.receive(engine, &operand)? };
         after(arrival, move |server, engine, arrived| {
             let target = if arrived.is_some() { target } else { Data::EMPTY };
@@ -156,6 +163,9 @@ impl Server {
 
     /// An empty `target` is one that must be left alone.
     fn update_piece(&mut self, engine: &mut Engine, work: Updating, target: Data, operand: Data) -> Next {
+        if !operand.is_on_host() && !target.is_empty() {
+            return self.update_by_kernel(engine, work, target, operand);
+        }
         let old = if work.fetch { Data::scratch(target.len()) } else { Data::EMPTY };
         if target.is_empty() || target.is_on_host() {
             if !target.is_empty() {
@@ -169,6 +179,15 @@ impl Server {
             let writes = loaded.is_some() && !operand.is_empty();
             let stored = if writes { server.copy(engine, &target, &staged)? } else { RequestId::DONE };
             after(stored, move |server, engine, _| server.end_piece(engine, work, &old))
+        })
+    }
+
+    fn update_by_kernel(&mut self, engine: &mut Engine, work: Updating, target: Data, operand: Data) -> Next {
+        let fetched = if work.fetch { self.reply(engine, &target)? } else { RequestId::DONE };
+        after(fetched, move |server, engine, _| {
+            let admitted = engine.admit(&target, server.home.channel.gpu_order.get());
+            let started = admitted.and_then(|()| work.update.start_kernel(engine, &target, &operand));
+            after(request_of(engine, started)?, move |server, engine, _| server.take_operand(engine, work))
         })
     }
 
@@ -191,10 +210,9 @@ impl Server {
         engine.send_copy(self.home.channel.user(), to, wire::REPLY, &wire::write_receipt(self.failures.remove(&to)))
     }
 
-    /// A copy that cannot start gives a request that has failed.
     fn copy(&self, engine: &mut Engine, to: &Data, from: &Data) -> Result<RequestId> {
-        to.copy_from(engine, &self.home.channel, from)
-            .or_else(|error| engine.manual_request(0).inspect(|&failed| engine.complete(failed, Err(error))))
+        let started = to.copy_from(engine, &self.home.channel, from);
+        request_of(engine, started)
     }
 
     fn receive(&self, engine: &mut Engine, data: &Data) -> Result<RequestId> {

@@ -1,9 +1,9 @@
-//! The atomic operations, on host memory. They go piece by piece, so that no lock is held and no scratch space is
+//! The atomic operations. They go piece by piece, so that no lock is held and no scratch space is
 //! needed for more than one piece.
 
 use crate::data::Data;
 use rankwire_datatype::{Named, Op, Reducer};
-use rankwire_engine::{Engine, Result};
+use rankwire_engine::{Engine, Error, ErrorClass, RequestId, Result};
 use std::ops::Range;
 
 const PIECE: u64 = 256 << 10;
@@ -46,6 +46,26 @@ impl Update {
             None if operand.part(len..2 * len).to_vec() != target.to_vec() => Ok(()),
             None => engine.copy(target, &operand.part(0..len)).map(drop),
         }
+    }
+
+    /// Whether a kernel can update `target` where it lies.
+    pub fn suits_kernel(self, engine: &mut Engine, target: &Data) -> bool {
+        let alignment = 1 << self.element.size().trailing_zeros().min(3);
+        let (Some(device), Some(op)) = (target.place().device(), self.op) else { return false };
+        target.contiguous().is_some_and(|address| address.is_multiple_of(alignment))
+            && (op == Op::Replace || op != Op::NoOp && engine.gpus.can_reduce(device, op, self.element.basic()))
+    }
+
+    /// Starts updating an admitted `target` that suits a kernel, from an operand in one run on the same GPU.
+    pub fn start_kernel(self, engine: &mut Engine, target: &Data, operand: &Data) -> Result<RequestId> {
+        assert!(target.place() == operand.place() && target.len() == operand.len());
+        let ends = target.contiguous().zip(operand.contiguous());
+        let ((left, right), (device, op)) = ends.zip(target.place().device().zip(self.op)).expect("it suits a kernel");
+        let count = (target.len() / self.element.size()) as usize;
+        // SAFETY: both are runs of that many elements on this GPU, and the request keeps the operand.
+        let ticket = unsafe { engine.gpus.reduce(device, op, self.element.basic(), count, &[left, right], &[left]) }?;
+        let no_kernel = || Error::new(ErrorClass::Other, "the GPU cannot accumulate: set RANKWIRE_GPU_KERNELS=off");
+        engine.request_for(ticket.ok_or_else(no_kernel)?).map(|id| operand.lend(engine, id))
     }
 
     #[inline]

@@ -43,6 +43,14 @@ static void update_rank_0(MPI_Win win, MPI_Aint start, GpuKind origin_kind) {
     gpu_free(origin_kind, origin, BYTES), gpu_free(origin_kind, result, BYTES);
 }
 
+static void long_accumulates_run_as_kernels(MPI_Win on_gpu) {
+    long before = gpu_counter("launches");
+    MPI_Win_fence(0, on_gpu);
+    MPI_Accumulate(host, INTS, MPI_INT, rank, 0, INTS, MPI_INT, MPI_MAX, on_gpu);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, on_gpu);
+    CHECK(before < 0 || gpu_counter("launches") > before);
+}
+
 int main(void) {
     check_init();
     gpu_open(rank);
@@ -54,6 +62,7 @@ int main(void) {
     MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &wins[2]);
     MPI_Win_attach(wins[2], on_gpu, BYTES);
     MPI_Bcast(starts, 3, MPI_AINT, 0, MPI_COMM_WORLD);
+    long_accumulates_run_as_kernels(wins[0]);
     for (int i = 0; i < 3; i++) {
         update_rank_0(wins[i], starts[i], GPU_DEVICE), update_rank_0(wins[i], starts[i], GPU_HOST);
         MPI_Win_free(&wins[i]);

@@ -8,6 +8,7 @@ use std::ops::Deref;
 
 use rankwire_rma::{Flavor, Segment, Window};
 
+use crate::chapters::communicators::sessions::add_memory_kinds;
 use crate::prelude::*;
 
 /// The standard's hints, with their defaults. Each is a promise that we keep and show, and never rely on.
@@ -172,6 +173,7 @@ pub fn win_set_info(_: &mut Mpi, win: WinRef, info: Info) -> Result<()> {
 }
 
 pub fn win_get_info(mpi: &mut Mpi, win: WinRef, info: Out<InfoRef>) -> Result<()> {
-    let hints = win.hints.borrow().clone();
+    let mut hints = win.hints.borrow().clone();
+    add_memory_kinds(&mut hints);
     info.set(InfoRef::from_info(mpi, hints))
 }
