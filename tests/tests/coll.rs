@@ -1,10 +1,20 @@
 //! Collectives, on host memory and on the stand-in GPUs.
 
-use rankwire_tests::{Job, StandIn, Suite};
+use rankwire_tests::{Job, StandIn, Suite, confine};
 
 #[test]
 fn programs() {
     Suite::area("coll").run();
+}
+
+/// Left alone, a machine on which pulling is slow would hardly try it.
+#[test]
+fn exchanges_with_and_without_cross_process_copy() {
+    for ranks in [2, 3] {
+        let job = Job::c("tests/c/coll/movement.c").ranks(ranks).env("CHECK_SMALL", "1");
+        job.env("RANKWIRE_SINGLE_COPY", "on").succeeds();
+    }
+    Job::c("tests/c/coll/exchanges.c").ranks(3).wrapper([confine()]).succeeds();
 }
 
 fn on_gpus(program: &str, memory: &str, ranks: usize, devices: usize) -> Job {

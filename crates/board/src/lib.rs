@@ -11,6 +11,8 @@ mod movement;
 mod protocol;
 #[allow(unsafe_code)]
 mod reduction;
+#[allow(unsafe_code)]
+mod short;
 
 pub use protocol::{Board, Mismatch, Step, Turn, Waiter};
 
@@ -29,6 +31,9 @@ pub struct Tuning {
     pub whole_fold: usize,
     /// When the members' outputs together reach this size, they are written past the caches.
     pub streaming: usize,
+    /// A call starts the ring again once this much, and 32 times its first post, has been used. Small calls so keep
+    /// to a few pages, which stay in the cache.
+    pub shortest_lap: usize,
     /// After a post shorter than this, the ring's next lines are fetched for the next one.
     pub write_ahead: usize,
 }

@@ -20,26 +20,39 @@ pub(crate) fn count_pieces(len: usize, piece: usize) -> usize {
 }
 
 impl<W: Waiter> Turn<'_, W> {
-    #[inline]
-    pub fn barrier(mut self) -> Result<(), W::Error> {
-        let step = self.take_steps(1);
-        let draft = self.draft(step, 0)?;
-        self.publish(draft, 0);
-        for member in self.board.others() {
-            self.read_any(member, step)?;
-        }
-        self.end()
-    }
-
     /// The root does not wait for its readers. They follow its length, which is returned, so a longer buffer
     /// is no error.
     ///
     /// # Safety
     /// `data` is readable at the root, and writable elsewhere, for `len` bytes; `root` is a member.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn broadcast(mut self, root: usize, data: *mut u8, len: usize) -> Result<usize, W::Error> {
         let first = self.take_steps(1);
         let sent = if root == self.board.me { len } else { self.read_any(root, first)?.1 };
+        // SAFETY: the caller's contract.
+        unsafe {
+            if sent > len.min(self.board.short) {
+                return self.broadcast_in_pieces(root, first, data, len, sent);
+            } else if root == self.board.me {
+                self.post(first, data, len, len)?;
+            } else {
+                W::copy(self.read_any(root, first)?.0, data, sent);
+            }
+        }
+        self.end().map(|()| sent)
+    }
+
+    /// # Safety
+    /// As for [`Turn::broadcast`]; the root has `sent` bytes.
+    #[inline(never)]
+    unsafe fn broadcast_in_pieces(
+        mut self,
+        root: usize,
+        first: Step,
+        data: *mut u8,
+        len: usize,
+        sent: usize,
+    ) -> Result<usize, W::Error> {
         let piece = self.board.piece(sent, 1, 1);
         let pieces = count_pieces(sent, piece);
         self.take_steps(pieces - 1);
@@ -126,7 +139,7 @@ impl<W: Waiter> Turn<'_, W> {
     ///
     /// # Safety
     /// The parts are readable.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn post_parts(
         &mut self,
         step: Step,
@@ -145,7 +158,7 @@ impl<W: Waiter> Turn<'_, W> {
     }
 
     /// Waits for this member's part of what `member` gave [`Turn::post_parts`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read_part(
         &mut self,
         member: usize,

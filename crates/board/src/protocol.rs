@@ -41,6 +41,16 @@ pub trait Waiter {
     /// As for [`std::ptr::copy_nonoverlapping`].
     unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize);
 
+    /// A plain copy, quick for a few bytes.
+    ///
+    /// # Safety
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    #[inline(always)]
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { from.copy_to_nonoverlapping(to, len) }
+    }
+
     /// Copies past the caches, and completes the copy before any later store.
     ///
     /// # Safety
@@ -55,6 +65,8 @@ pub struct Board {
     pub(crate) members: usize,
     pub(crate) me: usize,
     pub(crate) tuning: Tuning,
+    /// The longest block that is certain to go in one piece.
+    pub(crate) short: usize,
     next_step: Step,
     /// Every member is known to be done with the steps up to and including this one.
     all_done: Step,
@@ -86,6 +98,7 @@ impl Board {
             members,
             me,
             tuning,
+            short: tuning.least_piece.min(tuning.ring_bytes / 4 / members),
             next_step: 1,
             all_done: 0,
             head: 0,
@@ -97,7 +110,7 @@ impl Board {
 
     #[inline]
     pub fn turn<'a, W: Waiter>(&'a mut self, waiter: &'a mut W) -> Turn<'a, W> {
-        Turn { board: self, waiter, mismatch: None }
+        Turn { first_step: self.next_step, board: self, waiter, mismatch: None }
     }
 
     /// The lifetime is free because the memory is not the board's own: see [`Board::new`].
@@ -124,12 +137,12 @@ impl Board {
     #[inline]
     pub(crate) fn piece(&self, len: usize, shares: usize, element: usize) -> usize {
         let Tuning { ring_bytes, pieces, least_piece, most_piece, .. } = self.tuning;
-        // A quarter of the ring: the posts of two turns of a pipeline are live, and the end of a lap may go unused.
-        if len <= least_piece && 4 * shares * len <= ring_bytes {
+        if len <= self.short {
             return len.max(1);
         }
         let unit = LINE / (1 << element.trailing_zeros()).min(LINE) * element;
         let wanted = len.div_ceil(pieces).clamp(least_piece, most_piece).next_multiple_of(unit);
+        // A quarter of the ring: the posts of two turns of a pipeline are live, and the end of a lap may go unused.
         let room = ring_bytes / 4 / shares;
         wanted.min(room - room % if room < unit { element } else { unit })
     }
@@ -147,6 +160,7 @@ pub(crate) struct Draft {
 pub struct Turn<'a, W: Waiter> {
     pub(crate) board: &'a mut Board,
     pub(crate) waiter: &'a mut W,
+    first_step: Step,
     mismatch: Option<Mismatch>,
 }
 
@@ -176,7 +190,7 @@ impl<W: Waiter> Turn<'_, W> {
     }
 
     /// Ends the call: this member is done with every step taken so far.
-    #[inline]
+    #[inline(always)]
     pub fn end(mut self) -> Result<(), W::Error> {
         self.done_with(self.board.next_step - 1);
         self.wake_watchers();
@@ -189,7 +203,7 @@ impl<W: Waiter> Turn<'_, W> {
     }
 
     /// Finds room for `len` bytes, which is at most a quarter of the ring.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn draft(&mut self, step: Step, len: usize) -> Result<Draft, W::Error> {
         if step > self.board.all_done + CELLS {
             self.wait_for_all(step - CELLS)?;
@@ -202,10 +216,13 @@ impl<W: Waiter> Turn<'_, W> {
         Ok(Draft { step, ring_offset: Some(offset), len, data: self.board.ring(self.board.me).wrapping_add(offset) })
     }
 
+    #[inline(never)]
     fn ring_room(&mut self, step: Step, len: usize) -> Result<usize, W::Error> {
         let (ring, len) = (self.board.tuning.ring_bytes as u64, len.next_multiple_of(LINE) as u64);
         let (mut start, mut offset) = (self.board.head, self.board.head % ring);
-        if offset + len > ring {
+        // Not within a call: the start of the ring may then hold a post that cannot be read before this one is made.
+        let may_restart = self.board.posts.back().is_none_or(|&(latest, _)| latest < self.first_step);
+        if offset + len > ring || may_restart && offset >= (self.board.tuning.shortest_lap as u64).max(32 * len) {
             (start, offset) = (start + ring - offset, 0);
         }
         while let Some(&(oldest, position)) = self.board.posts.front() {
@@ -222,7 +239,7 @@ impl<W: Waiter> Turn<'_, W> {
         Ok(offset as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&mut self, draft: Draft, call_bytes: usize) {
         let section = self.board.section(self.board.me);
         let cell = section.cell(draft.step);
@@ -237,7 +254,7 @@ impl<W: Waiter> Turn<'_, W> {
 
     /// # Safety
     /// `from` is readable for `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn post(
         &mut self,
         step: Step,
@@ -253,7 +270,7 @@ impl<W: Waiter> Turn<'_, W> {
     }
 
     /// Waits for `member`'s post. Returns its bytes, and the size of the call at that member.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read_any(&mut self, member: usize, step: Step) -> Result<(*const u8, usize), W::Error> {
         let cell = self.board.section(member).cell(step);
         self.wait_for(member, &cell.step, step)?;
@@ -264,7 +281,7 @@ impl<W: Waiter> Turn<'_, W> {
 
     /// Waits for `member`'s post. If its size is not `call_bytes`, [`Turn::end`] will fail, and meanwhile the result
     /// points at the start of a ring, where any piece can be read without harm.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&mut self, member: usize, step: Step, call_bytes: usize) -> Result<*const u8, W::Error> {
         let (data, theirs) = self.read_any(member, step)?;
         if theirs == call_bytes {
@@ -292,7 +309,7 @@ impl<W: Waiter> Turn<'_, W> {
     }
 
     /// Waits until `member` has raised `word` to `step`.
-    #[inline]
+    #[inline(always)]
     fn wait_for(&mut self, member: usize, word: &AtomicU64, step: Step) -> Result<(), W::Error> {
         let is_raised = || word.load(Acquire) >= step;
         if is_raised() || (0..self.waiter.spins()).any(|_| is_raised()) {
@@ -341,7 +358,7 @@ impl<W: Waiter> Turn<'_, W> {
             match from == to {
                 true => {}
                 false if self.streams(output_bytes) => W::stream(from, to, len),
-                false => from.copy_to_nonoverlapping(to, len),
+                false => W::copy(from, to, len),
             }
         }
     }

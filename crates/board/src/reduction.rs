@@ -16,8 +16,8 @@ impl<W: Waiter> Turn<'_, W> {
     ///
     /// # Safety
     /// As for [`Reducer::fold`].
-    #[inline]
-    unsafe fn fold(
+    #[inline(always)]
+    pub(crate) unsafe fn fold(
         &mut self,
         reducer: &Reducer,
         mine: *const u8,

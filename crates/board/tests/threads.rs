@@ -57,12 +57,13 @@ struct Lines(#[expect(dead_code)] [u8; 128]);
 fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Sleeper) + Sync) {
     let mut random = fastrand::Rng::with_seed(seed);
     let tuning = Tuning {
-        ring_bytes: 512 * members * random.usize(1..4),
+        ring_bytes: 512 * members * [1, 3, 20][seed as usize % 3],
         pieces: random.usize(1..5),
         least_piece: random.usize(16..200),
         most_piece: random.usize(200..2000),
         whole_fold: random.usize(..2000),
         streaming: random.usize(..8000),
+        shortest_lap: 1024,
         write_ahead: 256,
     };
     let mut memory = vec![Lines([0; 128]); Board::bytes(members, &tuning) / 128];
@@ -101,12 +102,16 @@ fn random_call(board: &mut Board, sleeper: &mut Sleeper, call: usize, random: &m
     let mut data = separate.clone();
     let output: *mut u8 = data.as_mut_ptr().cast();
     let input = if in_place { output.cast_const() } else { separate.as_ptr().cast() };
+    // Members take the short forms at different times.
+    let wants_short = (call + me).is_multiple_of(2);
+    let (short, short_fold) = (wants_short && board.is_short(len), wants_short && board.is_short_fold(len));
     let turn = board.turn(sleeper);
     // SAFETY: both buffers have `count` floats for each member.
     let (result, expected) = unsafe {
-        match random.usize(..7) {
+        match random.usize(..8) {
             0 => (turn.barrier(), vec![]),
             1 => (turn.broadcast(root, output, len).map(drop), terms(call, root, 0..count)),
+            2 if short_fold => (turn.short_allreduce(&sum, input, output, len), sums(call, members, 0..count)),
             2 => (turn.reduce(&sum, None, input, output, len), sums(call, members, 0..count)),
             3 => {
                 let expected = if me == root { sums(call, members, 0..count) } else { separate.clone() };
@@ -115,7 +120,22 @@ fn random_call(board: &mut Board, sleeper: &mut Sleeper, call: usize, random: &m
             4 => (turn.reduce_scatter(&sum, (input, len), output, len), sums(call, members, block(me))),
             5 => {
                 let expected = (0..members).flat_map(|member| terms(call, member, block(me))).collect();
-                (turn.alltoall((input, len), (output, len), len), expected)
+                (
+                    if short {
+                        turn.short_alltoall(input, output, len)
+                    } else {
+                        turn.alltoall((input, len), (output, len), len)
+                    },
+                    expected,
+                )
+            }
+            6 => {
+                let expected = (0..members).flat_map(|member| terms(call, member, block(member))).collect();
+                let (mine, blocks) = (input.add(me * len), |member: usize| (output.add(member * len), len));
+                (
+                    if short { turn.short_allgather(mine, output, len) } else { turn.allgather(mine, len, blocks) },
+                    expected,
+                )
             }
             _ => {
                 let sent = |member: usize| if member == root { count / 3 } else { count };

@@ -111,7 +111,6 @@ impl Collectives {
     }
 
     /// Blocks until this rank's part is done.
-    #[inline(always)]
     pub fn run(&self, call: &mut Call, operation: &Operation) -> Result<()> {
         self.check(operation)?;
         match self.run_on_board(call, operation) {
@@ -122,7 +121,12 @@ impl Collectives {
 
     #[inline(always)]
     pub(crate) fn run_by_messages(&self, call: &mut Call, operation: &Operation) -> Result<()> {
-        messages::run(call, &self.party, self.next_tag(&self.blocked, 2 * TAGS), operation)
+        messages::run(call, &self.party, self.next_blocking_tag(), operation)
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_blocking_tag(&self) -> Tag {
+        self.next_tag(&self.blocked, 2 * TAGS)
     }
 
     /// Starts the operation, and calls `then` when this rank's part is done: from progress, or before returning.

@@ -1,6 +1,7 @@
 //! Every size at which a collective changes its way. None of them changes a result.
 
 use rankwire_board::Tuning;
+use rankwire_engine::Race;
 use rankwire_plan::Thresholds;
 
 const KIB: usize = 1 << 10;
@@ -59,9 +60,23 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },
         whole_fold,
         streaming: rankwire_os::cpus::cache_size(3).map_or(16 * MIB, |bytes| bytes / 2).clamp(4 * MIB, 48 * MIB),
+        shortest_lap: 32 * KIB,
         write_ahead: if crowded { 0 } else { 2 * KIB },
     }
 }
+
+/// From this size of block, an exchange on a board may pull its blocks straight from the other processes.
+pub const PULLED_BLOCK: usize = 8 * KIB;
+
+/// Pulling against the ring. There is one for each form and power of two of the block size.
+pub type PullRace = Race<2>;
+
+pub fn pull_race() -> PullRace {
+    Race::new(1.1, 2..4096)
+}
+
+/// A gather's root looks for blocks up to this size in turn, before it posts receives.
+pub const AWAITED_BLOCK: u64 = 4 * KIB as u64;
 
 /// On a board, a side that is on a GPU or has gaps is staged through host memory, this much at a time.
 pub const HOST_SEGMENT: usize = 8 * MIB;

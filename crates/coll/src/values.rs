@@ -24,7 +24,7 @@ unsafe fn writing<T: Pod>(values: &mut [T]) -> Buffer {
 
 impl Collectives {
     pub fn barrier(&self, call: &mut Call) -> Result<()> {
-        self.run(call, &Operation::barrier())
+        self.try_barrier(call).unwrap_or_else(|| self.run(call, &Operation::barrier()))
     }
 
     pub fn broadcast<T: Pod>(&self, call: &mut Call, root: Root, values: &mut [T]) -> Result<()> {

@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod execution;
 mod planning;
+mod rooted;
 
 use std::cell::Cell;
 use std::rc::Rc;

@@ -10,10 +10,13 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::{Pod, Zeroable};
 use rankwire_board::{Board, Mismatch, Waiter};
+use rankwire_datatype::{Named, Reducer};
 use rankwire_engine::{
-    Awaited, Call, Error, ErrorClass, Handoff, Peer, Result, SharedAddress, SharedMemory, copy_past_cache,
+    Awaited, Call, Error, ErrorClass, Handoff, Peer, Result, SharedAddress, SharedMemory, copy_bytes, copy_past_cache,
 };
+use rankwire_settings::Choice;
 
+use super::pull::Pulling;
 use crate::collectives::Party;
 use crate::{Collectives, tuning};
 
@@ -59,6 +62,9 @@ impl Drop for Ledger {
 pub struct Attachment {
     pub board: Board,
     pub handoff: Handoff,
+    pub pulling: Pulling,
+    /// What the last short allreduce used.
+    pub last_reducer: Option<(Named, Reducer)>,
     mapped: Option<Mapped>,
     is_owner: bool,
     share: usize,
@@ -70,6 +76,7 @@ pub struct Attachment {
 struct Wish {
     ring_bytes: u64,
     crowded: u64,
+    always_pulls: u64,
 }
 
 impl Attachment {
@@ -80,7 +87,11 @@ impl Attachment {
         let ring_bytes = tuning::ring_bytes(members, ledger.held.get()) as u64;
         // A rank cannot tell whether the node is crowded until all have started.
         collectives.allgather_by_messages(call, 0_u8)?;
-        let wish = Wish { ring_bytes, crowded: call.is_crowded().into() };
+        let wish = Wish {
+            ring_bytes,
+            crowded: call.is_crowded().into(),
+            always_pulls: (call.settings().single_copy == Choice::On).into(),
+        };
         let wishes = collectives.allgather_by_messages(call, wish)?;
         let ring_bytes = wishes.iter().map(|wish| wish.ring_bytes).min().unwrap_or(0) as usize;
         if ring_bytes == 0 {
@@ -100,6 +111,8 @@ impl Attachment {
             Box::new(Self {
                 board,
                 handoff: Handoff::default(),
+                pulling: Pulling::new(wishes.iter().all(|wish| wish.always_pulls != 0)),
+                last_reducer: None,
                 mapped: Some(Mapped(memory, members)),
                 is_owner: me == 0,
                 share: bytes / members,
@@ -172,6 +185,12 @@ impl Waiter for Member<'_> {
     unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's contract.
         unsafe { self.handoff.copy(from, to, len) }
+    }
+
+    #[inline(always)]
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { copy_bytes(from, to, len) }
     }
 
     #[inline(always)]

@@ -13,8 +13,7 @@ use crate::Blocks;
 use crate::memory::Memory;
 
 /// The sides hold `range` of the shape's blocks, on the host. Returns how much of that range was written.
-#[inline(always)]
-pub fn run(
+fn run_plain(
     board: &mut Board,
     member: &mut Member,
     shape: &Shape,
@@ -44,7 +43,7 @@ pub fn run(
 }
 
 /// The outer error means that this rank cannot go on.
-pub fn run_staged(board: &mut Board, member: &mut Member, shape: &Shape, range: Range<usize>) -> Result<Result<()>> {
+pub fn run(board: &mut Board, member: &mut Member, shape: &Shape, range: Range<usize>) -> Result<Result<()>> {
     let spare = &member.party.stock(member.call).heap;
     let mut open = |blocks, count: usize| -> Result<(Side, Option<Stage>)> {
         let side = if count == 0 { Some(Side::regular(0, 0)) } else { Side::on_host(blocks, range.start) };
@@ -59,7 +58,7 @@ pub fn run_staged(board: &mut Board, member: &mut Member, shape: &Shape, range: 
     let ((input, staged_input), (output, staged_output)) =
         (open(shape.input, shape.inputs)?, open(shape.output, shape.outputs)?);
     let filled = staged_input.as_ref().map_or(Ok(Ok(())), |stage| stage.fill(member.call))?;
-    let written = run(board, member, shape, range, input, output)?;
+    let written = run_plain(board, member, shape, range, input, output)?;
     let drained = staged_output.as_ref().map_or(Ok(Ok(())), |stage| stage.drain(member.call, written))?;
     [staged_input, staged_output].into_iter().flatten().for_each(|stage| stage.memory.give_back(spare));
     Ok(filled.and(drained))

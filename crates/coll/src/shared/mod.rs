@@ -9,7 +9,11 @@ mod attachment;
 mod device;
 #[allow(unsafe_code)]
 mod host;
+#[allow(unsafe_code)]
+mod pull;
 mod shape;
+#[allow(unsafe_code)]
+mod short;
 mod stage;
 
 use std::cell::Cell;
@@ -20,6 +24,7 @@ use rankwire_engine::{Call, Path, Result};
 use crate::tuning::{DEVICE_SEGMENT, DEVICE_WORK, HOST_SEGMENT, WARM_UP, WARM_UP_AGAIN, WARM_UP_BYTES};
 use crate::{Collectives, Operation};
 use attachment::{Attachment, Member};
+use pull::Pulling;
 use shape::{Form, Shape};
 
 const NEVER: usize = usize::MAX;
@@ -50,13 +55,9 @@ impl Collectives {
                 Err(error) => return Some(Err(error)),
             },
         };
-        let Attachment { board, handoff, .. } = &mut *attachment;
-        let mut member = Member { call, party: &self.party, handoff };
+        let Attachment { board, handoff, pulling, .. } = &mut *attachment;
         let result =
-            match shape.plain_sides().filter(|_| shape.bytes() < DEVICE_WORK && !member.call.settings().explain) {
-                Some((input, output)) => host::run(board, &mut member, &shape, 0..shape.len, input, output).map(drop),
-                None => run_in_segments(board, &mut member, operation),
-            };
+            run_in_segments(board, pulling, &mut Member { call, party: &self.party, handoff }, &shape, operation);
         self.shared.attachment.set(Some(attachment));
         Some(result)
     }
@@ -71,24 +72,28 @@ impl Collectives {
 }
 
 /// A segment that fails does not stop the rest, so that the other ranks are not left waiting.
-#[inline(never)]
-fn run_in_segments(board: &mut Board, member: &mut Member, operation: &Operation) -> Result<()> {
-    let shape = Shape::of(operation, member.party).expect("the caller has looked");
-    let mut result = operation.admit(member.call, Some(&member.party.channel));
+fn run_in_segments(
+    board: &mut Board,
+    pulling: &mut Pulling,
+    member: &mut Member,
+    shape: &Shape,
+    operation: &Operation,
+) -> Result<()> {
+    let mut result =
+        if operation.is_on_host() { Ok(()) } else { operation.admit(member.call, Some(&member.party.channel)) };
     for segment in shape.segments(0..shape.len, DEVICE_SEGMENT) {
-        let on_device = match shape.bytes() >= DEVICE_WORK {
-            true => device::run(board, member, &shape, segment.clone())?,
-            false => None,
+        let on_device =
+            if shape.bytes() >= DEVICE_WORK { device::run(board, member, shape, segment.clone())? } else { None };
+        let on_ring = |board: &mut Board, member: &mut Member| {
+            let mut parts = shape.segments(segment.clone(), HOST_SEGMENT);
+            parts.try_fold(Ok(()), |result, part| Ok(result.and(host::run(board, member, shape, part)?)))
         };
-        count_sent(member, &shape, segment.len(), if on_device.is_some() { Path::GpuIpc } else { Path::SharedMemory });
-        match on_device {
-            Some(outcome) => result = result.and(outcome),
-            None => {
-                for part in shape.segments(segment, HOST_SEGMENT) {
-                    result = result.and(host::run_staged(board, member, &shape, part)?);
-                }
-            }
-        }
+        let (path, outcome) = match on_device {
+            Some(outcome) => (Path::GpuIpc, outcome),
+            None => pulling.run_or(board, member, shape, segment.clone(), on_ring)?,
+        };
+        count_sent(member, shape, segment.len(), path);
+        result = result.and(outcome);
     }
     result
 }

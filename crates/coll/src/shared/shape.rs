@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use rankwire_datatype::Reducer;
 
-use super::stage::Side;
 use crate::collectives::Party;
 use crate::operation::Kind;
 use crate::{Blocks, Operation, Root};
@@ -75,15 +74,10 @@ impl<'a> Shape<'a> {
         self.reducer.map_or(1, |reducer| reducer.basic().size() as usize)
     }
 
-    /// Both sides, if the board can use them as they are.
-    #[inline(always)]
-    pub fn plain_sides(&self) -> Option<(Side<'a>, Side<'a>)> {
-        Side::on_host(self.input, 0).zip(Side::on_host(self.output, 0))
-    }
-
     /// Cuts a range of every block so that a side has at most about `limit` bytes. There is always one.
     pub fn segments(&self, range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let step = (limit / self.width).next_multiple_of(256 * self.element());
+        let is_whole = range.len() * self.width <= limit;
+        let step = if is_whole { limit } else { (limit / self.width).next_multiple_of(256 * self.element()) };
         (range.start..range.end.max(range.start + 1)).step_by(step).map(move |start| start..range.end.min(start + step))
     }
 }

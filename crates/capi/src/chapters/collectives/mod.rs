@@ -1,29 +1,29 @@
 //! Collectives. Each function turns its arguments into an [`Operation`], in whichever of the three forms it was called.
+//! The commonest blocking calls first try a shorter way that needs none.
 
 pub mod movement;
 pub mod neighbours;
 pub mod reductions;
+pub mod rooted;
 mod sides;
 
 use rankwire_coll::{Collectives, Operation, Root};
 
 use crate::prelude::*;
 
-#[inline(always)]
-fn perform(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
-    match how {
-        How::Blocking(_) => comm.collectives().run(mpi, &operation),
-        _ => perform_later(mpi, comm, how, operation),
-    }
-}
-
 #[inline(never)]
-fn perform_later(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
+fn perform(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
     let request = match how {
+        How::Blocking(_) => return comm.collectives().run(mpi, &operation),
+        How::Nonblocking(_) => comm.collectives().start(mpi, operation)?,
         How::Persistent(..) => comm.collectives().persistent(mpi, operation)?,
-        _ => comm.collectives().start(mpi, operation)?,
     };
     how.deliver(mpi, comm, request)
+}
+
+#[inline(always)]
+fn is_blocking(how: &How) -> bool {
+    matches!(how, How::Blocking(_))
 }
 
 /// A rank's place in a rooted collective.
@@ -52,5 +52,5 @@ impl Part {
 
 #[inline(always)]
 pub fn barrier(mpi: &mut Mpi, comm: CommRef, how: How) -> Result<()> {
-    perform(mpi, &comm, how, Operation::barrier())
+    if is_blocking(&how) { comm.collectives().barrier(mpi) } else { perform(mpi, &comm, how, Operation::barrier()) }
 }

@@ -1,10 +1,10 @@
-//! The collectives that only move data.
+//! Broadcast, and the collectives in which every rank sends to every other.
 #![allow(clippy::too_many_arguments, reason = "the standard's signatures")]
 
-use rankwire_coll::{Blocks, Operation, Root};
+use rankwire_coll::{Operation, Root};
 
 use super::sides::{Plain, Side, Typed, Varying};
-use super::{Part, perform};
+use super::{Part, is_blocking, perform};
 use crate::prelude::*;
 
 #[inline(always)]
@@ -19,147 +19,26 @@ pub fn bcast(
 ) -> Result<()> {
     let Part { root, .. } = Part::new(comm.collectives(), root)?;
     let data = if root == Root::Idle { Buffer::EMPTY } else { Plain(buffer, count, datatype).buffer(mpi)? };
+    if let (true, Root::Rank(root)) = (is_blocking(&how), root)
+        && let Some(result) = comm.collectives().try_broadcast(mpi, root, &data)
+    {
+        return result;
+    }
     perform(mpi, &comm, how, Operation::broadcast(root, data))
 }
 
-/// A gather's or a scatter's root, this rank's own block (`None` in place), and the root's blocks.
-#[inline(always)]
-fn rooted(
-    mpi: &mut Mpi,
-    comm: &CommRef,
-    root: Rank,
-    own: Plain,
-    all: impl Side,
-) -> Result<(Root, Option<Buffer>, Blocks)> {
-    let Part { root, is_root, has_block } = Part::new(comm.collectives(), root)?;
-    let own = if has_block { own.buffer_or_in_place(mpi, is_root)? } else { Some(Buffer::EMPTY) };
-    Ok((root, own, if is_root { all.blocks(mpi, comm.collectives().peers())? } else { Blocks::NONE }))
-}
-
-#[inline(always)]
-fn to_root(
-    mpi: &mut Mpi,
-    comm: &CommRef,
-    root: Rank,
-    equal: bool,
-    input: Plain,
-    output: impl Side,
-) -> Result<Operation> {
-    let (root, input, output) = rooted(mpi, comm, root, input, output)?;
-    Ok(Operation::gather(root, equal, comm.collectives().me(), input, output))
-}
-
-#[inline(always)]
-fn from_root(
-    mpi: &mut Mpi,
-    comm: &CommRef,
-    root: Rank,
-    equal: bool,
-    input: impl Side,
-    output: Plain,
-) -> Result<Operation> {
-    let (root, output, input) = rooted(mpi, comm, root, output, input)?;
-    Ok(Operation::scatter(root, equal, comm.collectives().me(), input, output))
-}
-
-#[inline(always)]
+#[inline(never)]
 fn to_all(mpi: &mut Mpi, comm: &CommRef, input: Plain, output: impl Side) -> Result<Operation> {
     let collectives = comm.collectives();
     let input = input.buffer_or_in_place(mpi, !collectives.is_inter())?;
     Ok(Operation::allgather(collectives.me(), input, output.blocks(mpi, collectives.peers())?))
 }
 
-#[inline(always)]
+#[inline(never)]
 fn to_each<S: Side>(mpi: &mut Mpi, comm: &CommRef, input: S, output: S) -> Result<Operation> {
     let collectives = comm.collectives();
     let input = input.blocks_or_in_place(mpi, collectives.peers(), !collectives.is_inter())?;
     Ok(Operation::alltoall(input, output.blocks(mpi, collectives.peers())?))
-}
-
-#[inline(always)]
-pub fn gather(
-    mpi: &mut Mpi,
-    sendbuf: Address,
-    sendcount: Later<usize>,
-    sendtype: Later<TypeRef>,
-    recvbuf: Address,
-    recvcount: Later<usize>,
-    recvtype: Later<TypeRef>,
-    root: Rank,
-    comm: CommRef,
-    how: How,
-) -> Result<()> {
-    let operation =
-        to_root(mpi, &comm, root, true, Plain(sendbuf, sendcount, sendtype), Plain(recvbuf, recvcount, recvtype))?;
-    perform(mpi, &comm, how, operation)
-}
-
-#[inline(always)]
-pub fn gatherv(
-    mpi: &mut Mpi,
-    sendbuf: Address,
-    sendcount: Later<usize>,
-    sendtype: Later<TypeRef>,
-    recvbuf: Address,
-    recvcounts: Array<usize>,
-    rdispls: Array<i64>,
-    recvtype: Later<TypeRef>,
-    root: Rank,
-    comm: CommRef,
-    how: How,
-) -> Result<()> {
-    let operation = to_root(
-        mpi,
-        &comm,
-        root,
-        false,
-        Plain(sendbuf, sendcount, sendtype),
-        Varying(recvbuf, recvcounts, rdispls, recvtype),
-    )?;
-    perform(mpi, &comm, how, operation)
-}
-
-#[inline(always)]
-pub fn scatter(
-    mpi: &mut Mpi,
-    sendbuf: Address,
-    sendcount: Later<usize>,
-    sendtype: Later<TypeRef>,
-    recvbuf: Address,
-    recvcount: Later<usize>,
-    recvtype: Later<TypeRef>,
-    root: Rank,
-    comm: CommRef,
-    how: How,
-) -> Result<()> {
-    let operation =
-        from_root(mpi, &comm, root, true, Plain(sendbuf, sendcount, sendtype), Plain(recvbuf, recvcount, recvtype))?;
-    perform(mpi, &comm, how, operation)
-}
-
-#[inline(always)]
-pub fn scatterv(
-    mpi: &mut Mpi,
-    sendbuf: Address,
-    sendcounts: Array<usize>,
-    sdispls: Array<i64>,
-    sendtype: Later<TypeRef>,
-    recvbuf: Address,
-    recvcount: Later<usize>,
-    recvtype: Later<TypeRef>,
-    root: Rank,
-    comm: CommRef,
-    how: How,
-) -> Result<()> {
-    let operation = from_root(
-        mpi,
-        &comm,
-        root,
-        false,
-        Varying(sendbuf, sendcounts, sdispls, sendtype),
-        Plain(recvbuf, recvcount, recvtype),
-    )?;
-    perform(mpi, &comm, how, operation)
 }
 
 #[inline(always)]
@@ -174,7 +53,15 @@ pub fn allgather(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let operation = to_all(mpi, &comm, Plain(sendbuf, sendcount, sendtype), Plain(recvbuf, recvcount, recvtype))?;
+    let (input, output) = (Plain(sendbuf, sendcount, sendtype), Plain(recvbuf, recvcount, recvtype));
+    if is_blocking(&how) && !mpi.is_in_place(sendbuf) {
+        let peers = comm.collectives().peers();
+        let (input, output) = (input.blocks_buffer(mpi, 1)?, output.blocks_buffer(mpi, peers)?);
+        if let Some(result) = comm.collectives().try_allgather(mpi, &input, &output) {
+            return result;
+        }
+    }
+    let operation = to_all(mpi, &comm, input, output)?;
     perform(mpi, &comm, how, operation)
 }
 
@@ -207,7 +94,15 @@ pub fn alltoall(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let operation = to_each(mpi, &comm, Plain(sendbuf, sendcount, sendtype), Plain(recvbuf, recvcount, recvtype))?;
+    let (input, output) = (Plain(sendbuf, sendcount, sendtype), Plain(recvbuf, recvcount, recvtype));
+    if is_blocking(&how) && !mpi.is_in_place(sendbuf) {
+        let peers = comm.collectives().peers();
+        let (input, output) = (input.blocks_buffer(mpi, peers)?, output.blocks_buffer(mpi, peers)?);
+        if let Some(result) = comm.collectives().try_alltoall(mpi, &input, &output) {
+            return result;
+        }
+    }
+    let operation = to_each(mpi, &comm, input, output)?;
     perform(mpi, &comm, how, operation)
 }
 

@@ -4,11 +4,10 @@
 use rankwire_coll::{Blocks, Operation, Operator, Root};
 
 use super::sides::{consecutive_blocks, equal_blocks};
-use super::{Part, perform};
+use super::{Part, is_blocking, perform};
 use crate::chapters::operators::OpObject;
 use crate::prelude::*;
 
-#[inline(always)]
 fn operator(mpi: &Mpi, op: &OpRef, datatype: &TypeRef) -> Result<Operator> {
     match &**op {
         OpObject::Predefined(op) => Operator::predefined(*op, datatype.core()),
@@ -33,7 +32,6 @@ fn buffer_if(
     if wanted { mpi.buffer(address, count, datatype).map(Some) } else { Ok(None) }
 }
 
-#[inline(always)]
 pub fn reduce(
     mpi: &mut Mpi,
     sendbuf: Address,
@@ -69,10 +67,16 @@ pub fn allreduce(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let (operator, in_place) = (operator(mpi, &op, &datatype)?, is_in_place(mpi, &comm, sendbuf, recvbuf));
-    let input = buffer_if(mpi, !in_place, sendbuf, count, &datatype)?;
+    let in_place = is_in_place(mpi, &comm, sendbuf, recvbuf);
+    let input = mpi.buffer(if in_place { recvbuf } else { sendbuf }, count, &datatype)?;
     let output = mpi.buffer(recvbuf, count, &datatype)?;
-    perform(mpi, &comm, how, Operation::allreduce(operator, input, output))
+    if let (true, &OpObject::Predefined(op)) = (is_blocking(&how), &*op)
+        && let Some(result) = comm.collectives().try_allreduce(mpi, op, datatype.core(), &input, &output)
+    {
+        return result;
+    }
+    let operation = Operation::allreduce(operator(mpi, &op, &datatype)?, (!in_place).then_some(input), output);
+    perform(mpi, &comm, how, operation)
 }
 
 fn prefix(

@@ -1,9 +1,22 @@
 //! The ways in which C describes one side of a collective. Nothing is looked at until it is known to matter.
 
+use std::ops::Range;
+
 use rankwire_coll::Blocks;
 
 use crate::buffers::packed_len;
 use crate::prelude::*;
+
+/// Kept from one `v` call for the next, which then allocates nothing.
+static SPARE_RANGES: Gated<Vec<Range<u64>>> = Gated::new(Vec::new());
+
+#[inline(always)]
+pub fn recycle(mpi: &Mpi, blocks: Blocks) {
+    if let Blocks::Ranges { mut ranges, .. } = blocks {
+        ranges.clear();
+        *SPARE_RANGES.borrow(mpi) = ranges;
+    }
+}
 
 pub trait Side {
     /// The side as `blocks` blocks.
@@ -24,8 +37,14 @@ pub struct Plain(pub Address, pub Later<usize>, pub Later<TypeRef>);
 impl Plain {
     #[inline(always)]
     pub fn buffer(&self, mpi: &mut Mpi) -> Result<Buffer> {
+        self.blocks_buffer(mpi, 1)
+    }
+
+    /// One buffer for `blocks` blocks.
+    #[inline(always)]
+    pub fn blocks_buffer(&self, mpi: &mut Mpi, blocks: usize) -> Result<Buffer> {
         let (count, datatype) = (self.1.get(mpi)?, self.2.get(mpi)?);
-        mpi.buffer(self.0, count, &datatype)
+        mpi.buffer(self.0, count.saturating_mul(blocks), &datatype)
     }
 
     /// `None` for `MPI_IN_PLACE`, if that is allowed.
@@ -69,7 +88,8 @@ impl Side for Varying {
     fn blocks(&self, mpi: &mut Mpi, blocks: usize) -> Result<Blocks> {
         let Self(address, counts, displacements, datatype) = self;
         let datatype = datatype.get(mpi)?;
-        let (mut first, mut end, mut ranges) = (i64::MAX, i64::MIN, Vec::with_capacity(blocks));
+        let (mut first, mut end, mut ranges) = (i64::MAX, i64::MIN, std::mem::take(&mut *SPARE_RANGES.borrow(mpi)));
+        ranges.reserve(blocks);
         for block in 0..blocks {
             let (count, start) = (counts.get(mpi, block)?, displacements.get(mpi, block)?);
             let stop = start.saturating_add(count as i64);
@@ -80,7 +100,8 @@ impl Side for Varying {
         }
         let (first, elements) = if first < end { (first, end.abs_diff(first) as usize) } else { (0, 0) };
         let all = displaced(mpi, *address, first.wrapping_mul(datatype.core().extent()), elements, &datatype)?;
-        let packed = |element: u64| element.wrapping_sub(first as u64) * datatype.core().size();
+        let size = datatype.core().size();
+        let packed = |element: u64| element.wrapping_sub(first as u64) * size;
         for range in &mut ranges {
             *range = if range.start == range.end { 0..0 } else { packed(range.start)..packed(range.end) };
         }
