@@ -68,7 +68,8 @@ impl Mpi {
         Self { name: name.into(), prefix: prefix.into(), compiler: bin(compiler), launcher: bin("mpiexec") }
     }
 
-    /// Compiles with this command instead, such as a cross compiler. The source and `-o FILE` come right after its first word.
+    /// Compiles with this command instead, such as a cross compiler. The source and `-o FILE` come right after its
+    /// first word.
     pub fn with_compiler(self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         Self { compiler: words(command), ..self }
     }

@@ -1,6 +1,7 @@
 //! The harness for tests that use an installed Rankwire as its users do. It links none of the library's crates.
 //!
-//! Everything that it makes lies under `target/tests/`. Every failure is a panic that quotes the command and its output.
+//! Everything that it makes lies under `target/tests/`. Every failure is a panic that quotes the command and its
+//! output.
 //!
 //! | Variable | Effect |
 //! |---|---|

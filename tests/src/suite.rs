@@ -1,6 +1,7 @@
 //! The runner for the self-checking programs in `tests/c/AREA/`.
 //!
-//! A program passes by exiting with 0 and nothing on stderr. It starts in an empty folder. Its opening comment declares:
+//! A program passes by exiting with 0 and nothing on stderr. It starts in an empty folder. Its opening comment
+//! declares:
 //!
 //! | Line | Meaning |
 //! |---|---|

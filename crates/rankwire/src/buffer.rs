@@ -28,7 +28,8 @@ pub unsafe trait Buffer {
 
 /// Elements that a call can write. A vector keeps its length.
 ///
-/// One buffer cannot be both ends of a call; use a form such as [`allreduce_in_place`](crate::Communicator::allreduce_in_place):
+/// One buffer cannot be both ends of a call; use a form such as
+/// [`allreduce_in_place`](crate::Communicator::allreduce_in_place):
 ///
 /// ```compile_fail,E0502
 /// # let world = rankwire::init().unwrap();

@@ -88,7 +88,8 @@ impl Communicator {
         comm::abort(code, &format!("the program called abort with code {code}"))
     }
 
-    /// Runs `work` inside the gate. The buffers that it has lent are free again on return, or in a [`Scope`](crate::Scope).
+    /// Runs `work` inside the gate. The buffers that it has lent are free again on return, or in a
+    /// [`Scope`](crate::Scope).
     #[inline(always)]
     pub(crate) fn call<R>(
         &self,

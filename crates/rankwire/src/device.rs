@@ -30,7 +30,8 @@ impl<T: Element> DeviceSlice<T> {
     /// Borrows GPU memory that another library has allocated.
     ///
     /// # Safety
-    /// `first` is not null. For `'a`, the `len` elements there stay allocated, and nothing writes them while a call reads them.
+    /// `first` is not null. For `'a`, the `len` elements there stay allocated, and nothing writes them while a call
+    /// reads them.
     pub unsafe fn from_raw_parts<'a>(first: *const T, len: usize) -> &'a Self {
         // SAFETY: a slice of `()` is valid at any address but null.
         unsafe { &*(slice_from_raw_parts(first.cast::<()>(), len) as *const Self) }
@@ -39,7 +40,8 @@ impl<T: Element> DeviceSlice<T> {
     /// As [`from_raw_parts`](Self::from_raw_parts), for calls to write.
     ///
     /// # Safety
-    /// `first` is not null. For `'a`, the `len` elements there stay allocated, and nothing else uses them while a call does.
+    /// `first` is not null. For `'a`, the `len` elements there stay allocated, and nothing else uses them while a call
+    /// does.
     pub unsafe fn from_raw_parts_mut<'a>(first: *mut T, len: usize) -> &'a mut Self {
         // SAFETY: a slice of `()` is valid at any address but null.
         unsafe { &mut *(slice_from_raw_parts_mut(first.cast::<()>(), len) as *mut Self) }

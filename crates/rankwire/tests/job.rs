@@ -91,7 +91,8 @@ fn movement(comm: &Communicator) -> Result<()> {
 
 fn reductions(comm: &Communicator) -> Result<()> {
     let (rank, size) = (comm.rank() as i64, comm.size() as i64);
-    let operators: [(Op, fn(i64, i64) -> i64); 7] = [
+    type Function = fn(i64, i64) -> i64;
+    let operators: [(Op, Function); 7] = [
         (Op::Sum, |a, b| a + b),
         (Op::Product, |a, b| a * b),
         (Op::Min, i64::min),
