@@ -11,7 +11,6 @@ pub(crate) enum Family {
     Real,
     Complex,
     Logical,
-    Byte,
     Pair,
     Opaque,
     /// `MPI_LB` and `MPI_UB`, which hold no data.
@@ -90,7 +89,7 @@ table! {
     CxxLongDoubleComplex "MPI_CXX_LONG_DOUBLE_COMPLEX" ComplexLongDouble Complex,
     CBool "MPI_C_BOOL" Bool Logical,
     CxxBool "MPI_CXX_BOOL" Bool Logical,
-    Byte "MPI_BYTE" Byte Byte,
+    Byte "MPI_BYTE" U8 Integer,
     Packed "MPI_PACKED" Byte Opaque,
     Wchar "MPI_WCHAR" U32 Opaque,
     Character "MPI_CHARACTER" U8 Opaque,

@@ -54,8 +54,8 @@ impl Op {
         !matches!(self, Op::Replace | Op::NoOp)
     }
 
-    /// The standard's table, and what programs rely on beyond it: `MPI_CHAR` is an integer, and every integer type
-    /// takes the logical operators.
+    /// The standard's table, and what programs rely on beyond it: `MPI_CHAR` and `MPI_BYTE` are integers, and every
+    /// integer type takes the logical operators.
     #[inline]
     pub const fn takes(self, element: Named) -> bool {
         use Family::*;
@@ -64,7 +64,7 @@ impl Op {
             Op::Max | Op::Min => matches!(family, Integer | Real),
             Op::Sum | Op::Prod => matches!(family, Integer | Real | Complex),
             Op::Land | Op::Lor | Op::Lxor => matches!(family, Integer | Logical),
-            Op::Band | Op::Bor | Op::Bxor => matches!(family, Integer | Byte),
+            Op::Band | Op::Bor | Op::Bxor => matches!(family, Integer),
             Op::Minloc | Op::Maxloc => matches!(family, Pair),
             Op::Replace | Op::NoOp => true,
         }

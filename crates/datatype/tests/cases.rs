@@ -139,6 +139,7 @@ fn every_valid_operator_has_a_reducer() {
         assert_eq!(Named::from_name(named.name()), Some(named));
     }
     assert!(Op::Sum.check(&DOUBLE.vector(2, 1, 3).unwrap()).is_ok());
+    assert!(Op::Sum.check(&Datatype::BYTE).is_ok() && Op::Sum.check(&Named::Packed.into()).is_err());
     assert!(Op::Band.check(&DOUBLE).unwrap_err().message.contains("MPI_BAND is not defined for MPI_DOUBLE"));
     assert!(Op::Sum.check(&Datatype::structure(&[1, 1], &[0, 8], &[INT, DOUBLE]).unwrap()).is_err());
 }
