@@ -43,6 +43,8 @@ mod messages;
 mod reduction;
 #[allow(unsafe_code)]
 mod scope;
+#[allow(unsafe_code)]
+mod shared;
 
 pub use buffer::{Buffer, BufferMut};
 pub use communicator::{Communicator, init};
@@ -54,6 +56,7 @@ pub use rankwire_engine::{Error, ErrorClass, Result};
 pub use rankwire_share::{Placement, SharedArray, View};
 pub use reduction::{Number, Op, Reduction};
 pub use scope::{Incoming, Request, Scope};
+pub use shared::JointArray;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]

@@ -43,6 +43,12 @@ impl Array {
         Ok(unsafe { load(&mut Alone, Ok(request), source) }?.0)
     }
 
+    /// # Safety
+    /// The array was loaded with the size of `T` as its element size.
+    pub unsafe fn typed<T: Pod>(self) -> SharedArray<T> {
+        SharedArray { array: self, element: PhantomData }
+    }
+
     pub fn placement(&self) -> Placement {
         self.placement
     }
@@ -74,8 +80,15 @@ impl Array {
 /// # Ok::<(), rankwire_engine::Error>(())
 /// ```
 pub struct SharedArray<T> {
-    pub(crate) array: Array,
-    pub(crate) element: PhantomData<T>,
+    array: Array,
+    element: PhantomData<T>,
+}
+
+#[doc(hidden)]
+impl<T> From<SharedArray<T>> for Array {
+    fn from(typed: SharedArray<T>) -> Self {
+        typed.array
+    }
 }
 
 impl<T: Pod> SharedArray<T> {
@@ -87,8 +100,7 @@ impl<T: Pod> SharedArray<T> {
     /// Loads `data` for the GPUs with these CUDA or HIP device numbers; an empty list stands for all.
     pub fn on_gpus(data: &[T], placement: Placement, gpus: &[u32]) -> Result<Self> {
         // SAFETY: the slice has that many bytes.
-        let array = unsafe { Array::load(data.as_ptr() as usize, data.len(), size_of::<T>(), placement, gpus) }?;
-        Ok(Self { array, element: PhantomData })
+        unsafe { Ok(Array::load(data.as_ptr() as usize, data.len(), size_of::<T>(), placement, gpus)?.typed()) }
     }
 
     /// What `gpu` reads. It is an error if the array was not loaded for that GPU.

@@ -81,10 +81,9 @@ int main(int argc, char **argv) {
         if (rank == 0) printf("%ld MiB of GPU memory for %d ranks: %s\n", held >> 20, size, reason);
         if (cases[i].copies) CHECK_EQ(strstr(reason, "keep their own") != NULL, private);
         CHECK_EQ((held + bytes / 4) / bytes, cases[i].copies);
-        check_contents(array, length, gpu.ordinal % cases[i].shards, cases[i].shards);
 
-        /* The holder comes to free first, while the others still read. */
-        if (rank != 0) check_contents(array, length, gpu.ordinal % cases[i].shards, cases[i].shards);
+        /* The ranks do not wait for each other here: a holder that is first to free must not spoil the others' reads. */
+        check_contents(array, length, gpu.ordinal % cases[i].shards, cases[i].shards);
         CHECK_EQ(MPIX_Shared_array_free(&array), MPI_SUCCESS);
         CHECK(array == MPIX_SHARED_ARRAY_NULL);
         CHECK(gpu_bytes() - before < bytes / 16);
