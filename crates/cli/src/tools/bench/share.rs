@@ -62,7 +62,8 @@ pub fn measure(driver: &'static dyn Driver, bytes: usize, progress: &Progress) -
         placements.push(row);
     }
     progress.show("share: a small table");
-    let small_table = time_small_table(&mut workers[0], pattern.words.len())?;
+    // As many lookups as the array has bytes, so that they outweigh the launch and the final additions.
+    let small_table = time_small_table(&mut workers[0], pattern.bytes().len())?;
     Ok(ShareReport { bytes: pattern.bytes().len() as u64, gpus: workers.len(), placements, small_table })
 }
 
