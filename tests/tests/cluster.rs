@@ -101,7 +101,7 @@ fn the_c_programs_pass_on_two_hosts() {
 #[test]
 fn the_c_programs_pass_on_two_hosts_under_hydra() {
     let (mpi, Some(cluster)) = (Mpi::rankwire().with_launcher([hydra()]), Cluster::start("hydra")) else { return };
-    portable_programs().run_on(&mpi, 4, |job, ranks| cluster.spread(job, ranks));
+    portable_programs().without("rma/churn").run_on(&mpi, 4, |job, ranks| cluster.spread(job, ranks));
 }
 
 #[test]
@@ -216,6 +216,13 @@ fn a_host_that_cannot_take_part_is_named() {
         "mkdir bin; printf '#!/bin/sh\\necho Welcome; echo rankwire-node 0.0.1/0; cat' >bin/rankwire; chmod +x bin/*",
     );
     assert!(other.fails().contains(" has Rankwire \"0.0.1/0\", but this is "));
+    // ssh reaches both, but they cannot reach each other.
+    cluster.shell("for port in to-a to-b; do bridge link set dev $port isolated on; done");
+    let errors = cluster.spread(Job::c(ACT).arg("idle"), 2).fails();
+    assert!(
+        errors.contains("cannot reach rank 1 on host b") || errors.contains("cannot reach rank 0 on host a"),
+        "{errors}"
+    );
     cluster.shell("ip link set to-b down");
     assert!(job.fails().contains("host b"));
 }

@@ -3,7 +3,7 @@
 //! UCX reads these choices from the environment while it loads, and offers no other way to make them. They are set
 //! only for that moment, and only where the user has not chosen.
 
-const DEFAULTS: [(&str, &str); 11] = [
+const DEFAULTS: &[(&str, &str)] = &[
     ("UCX_HANDLE_ERRORS", "none"),
     ("UCX_DEBUG_SIGNO", "0"),
     ("UCX_MEM_EVENTS", "n"),

@@ -2,11 +2,13 @@
 //!
 //! A peer's address is fetched, and its endpoint made, on first use. The first packet to a peer is a greeting, and no
 //! other is taken until that has left: what a finished send has handed over then needs no more help from the sender.
+//!
+//! A peer that cannot be reached ends the job. Returning an error would leave the ranks that wait for this one waiting.
 
 use crate::failure;
 use crate::order::Order;
 use crate::worker::{Endpoint, Operation, Preamble, Worker};
-use rankwire_engine::{Arrival, Bulk, Error, Header, Network, Place, ProcessName, Result, WIRE_VERSION};
+use rankwire_engine::{Arrival, Bulk, Header, Network, Place, ProcessName, Result, WIRE_VERSION};
 use rankwire_pmi::Job;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -42,7 +44,8 @@ pub struct Ucx {
     finished: VecDeque<u32>,
     /// Packets in UCX's hands, to all peers.
     waiting: u32,
-    broken: Option<(Instant, Error)>,
+    /// When to end the job for a broken connection, and what to say.
+    broken: Option<(Instant, String)>,
 }
 
 impl Ucx {
@@ -74,19 +77,19 @@ impl Ucx {
             return Err(failure("a process of another job can be reached only on the same node"));
         }
         let rank = to.rank as u32;
-        Ok((rank, self.peer(rank).endpoint.map_or_else(|| self.connect(rank), Ok)?))
+        Ok((rank, self.peer(rank).endpoint.unwrap_or_else(|| self.connect(rank))))
     }
 
     #[cold]
-    fn connect(&mut self, rank: u32) -> Result<Endpoint> {
-        let endpoint = self.worker.connect(&address_of(&self.job, &self.address_key, rank)?).map_err(|reason| {
-            let advice = "UCX_NET_DEVICES chooses the interfaces, and a firewall must allow any port between the hosts";
-            failure(format!("cannot reach {}: {reason}; {advice}", name(&self.job, rank)))
-        })?;
+    fn connect(&mut self, rank: u32) -> Endpoint {
+        let address =
+            address_of(&self.job, &self.address_key, rank).unwrap_or_else(|error| self.end_job(error.message()));
+        let endpoint =
+            self.worker.connect(&address).unwrap_or_else(|reason| self.end_job(&self.describe_loss(rank, &reason)));
         self.peer(rank).endpoint = Some(endpoint);
         self.peer(rank).greeted =
             self.post(rank, endpoint, Header { kind: GREETING, ..Header::default() }, 0, &mut |_| {});
-        Ok(endpoint)
+        endpoint
     }
 
     /// Returns whether the packet has left already.
@@ -112,9 +115,23 @@ impl Ucx {
     #[cold]
     fn lose(&mut self, rank: u32, reason: &str) {
         if self.broken.is_none() {
-            let error = failure(format!("lost the connection to {}: {reason}", name(&self.job, rank)));
-            self.broken = Some((Instant::now() + FAILURE_GRACE, error));
+            self.broken = Some((Instant::now() + FAILURE_GRACE, self.describe_loss(rank, reason)));
         }
+    }
+
+    fn describe_loss(&self, rank: u32, reason: &str) -> String {
+        let name = name(&self.job, rank);
+        if self.peers[rank as usize].as_ref().is_some_and(|peer| peer.greeted) {
+            return format!("lost the connection to {name}: {reason}");
+        }
+        format!(
+            "cannot reach {name}: {reason}; UCX_NET_DEVICES chooses the interfaces, and a firewall must allow any port between the hosts"
+        )
+    }
+
+    #[cold]
+    fn end_job(&self, message: &str) -> ! {
+        self.job.abort(1, &format!("rankwire: rank {}: {message}", self.job.rank()))
     }
 }
 
@@ -161,7 +178,10 @@ impl Network for Ucx {
                 self.peers.iter().position(|peer| peer.as_ref().is_some_and(|peer| peer.endpoint == Some(endpoint)));
             rank.into_iter().for_each(|rank| self.lose(rank as u32, &reason));
         }
-        self.broken.as_ref().filter(|(at, _)| *at <= Instant::now()).map_or(Ok(()), |(_, error)| Err(error.clone()))
+        match &self.broken {
+            Some((at, message)) if *at <= Instant::now() => self.end_job(message),
+            _ => Ok(()),
+        }
     }
 
     fn receive(&mut self) -> Option<Arrival> {
