@@ -1,4 +1,4 @@
-/* Buffered sends: the buffers of the process and of a communicator, automatic buffering, and flushing.
+/* Buffered sends: the buffers of the process, a session and a communicator, automatic buffering, and flushing.
  * ranks: 2
  * scope: rankwire
  */
@@ -23,6 +23,26 @@ static void receive(MPI_Comm comm) {
         MPI_Recv(data, COUNT, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
         CHECK_EQ(data[COUNT - 1], i);
     }
+}
+
+/* A session's buffer serves the communicators that derive from it, however distantly. */
+static void through_a_session(void) {
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm parent, child;
+    void *address;
+    MPI_Count bytes;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "buffered", MPI_INFO_NULL, MPI_ERRORS_RETURN, &parent);
+    MPI_Comm_dup(parent, &child);
+    MPI_Session_attach_buffer_c(session, space, sizeof space);
+    send_ahead(child);
+    receive(child);
+    MPI_Session_detach_buffer_c(session, &address, &bytes);
+    CHECK(address == space && bytes == sizeof space);
+    MPI_Comm_free(&child), MPI_Comm_free(&parent), MPI_Group_free(&group);
+    MPI_Session_finalize(&session);
 }
 
 int main(void) {
@@ -55,6 +75,8 @@ int main(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Comm_detach_buffer(comm, &address, &bytes);
     CHECK(address == MPI_BUFFER_AUTOMATIC);
+
+    through_a_session();
 
     /* MPI_Finalize delivers what is still buffered. */
     MPI_Buffer_attach(space, sizeof space);
