@@ -1,6 +1,6 @@
 //! Collectives, on host memory and on the stand-in GPUs.
 
-use rankwire_tests::{Job, StandIn, Suite, confine};
+use rankwire_tests::{Job, StandIn, Suite, confine, scratch};
 
 #[test]
 fn programs() {
@@ -47,7 +47,8 @@ fn sums_have_the_same_bits_on_every_path() {
 fn one_participant_works_for_each_gpu() {
     for devices in [1, 2] {
         // Explaining makes a rank wait for the proof of peer access, so the path is known.
-        let outcome = on_gpus("gpu_worker", "device", 4, devices).env("RANKWIRE_EXPLAIN", "on").run();
+        let job = on_gpus("gpu_worker", "device", 4, devices).env("RANKWIRE_EXPLAIN", "on");
+        let outcome = job.current_dir(scratch("coll-gpu-worker")).run();
         assert!(outcome.status.success(), "{}", outcome.stderr);
     }
 }
