@@ -43,7 +43,9 @@ impl Engine {
     #[inline(never)]
     fn admit_device(&mut self, buffer: &Buffer, device: rankwire_gpu::Device, order: GpuOrder) -> Result<()> {
         let order = if order == GpuOrder::None { self.settings().gpu_order } else { order };
-        Ok(self.gpus.admit(buffer.first_byte(), device, order)?)
+        self.gpus.admit(buffer.first_byte(), device, order)?;
+        self.gpus.set_alone(device, self.transport.shm.use_gpu(self.gpus.uuid(device)));
+        Ok(())
     }
 
     /// What must finish before anything but our own streams touches admitted buffers at `place`.

@@ -37,6 +37,8 @@ pub(crate) struct Shm {
     pub pipes: Pipes,
     pub inlets: Inlets,
     pub resting: bool,
+    /// The buckets of `Node::gpu_users` that count this rank.
+    gpus_used: u64,
     /// By job, the own one included.
     nodes: HashMap<u64, Rc<Node>>,
     /// Introductions from jobs whose file we do not have yet.
@@ -59,6 +61,7 @@ impl Shm {
             pipes: Pipes::new(&me, name.job)?,
             inlets: Inlets::new(),
             resting: false,
+            gpus_used: 0,
             nodes: HashMap::from([(name.job, me.node.clone())]),
             early: Vec::new(),
             _secret: secret,
@@ -104,6 +107,17 @@ impl Shm {
         let node = &self.nodes[&job];
         let from = Seat::new(node.clone(), node.seat_of(offset));
         Some((ProcessName { job, rank: from.desk().rank()?.into() }, from, offset, number))
+    }
+
+    /// Records that this rank uses a GPU. True if no other rank that it knows of does.
+    pub fn use_gpu(&mut self, uuid: [u8; 16]) -> bool {
+        let bucket = uuid.iter().fold(0usize, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % 64;
+        let users = &self.me.node.gpu_users()[bucket];
+        if self.gpus_used & 1 << bucket == 0 {
+            self.gpus_used |= 1 << bucket;
+            users.fetch_add(1, Relaxed);
+        }
+        users.load(Relaxed) == 1 && self.nodes.len() == 1
     }
 
     /// Other jobs count their sleepers in their own files.

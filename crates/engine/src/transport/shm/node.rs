@@ -31,6 +31,8 @@ struct Hall {
     seated: AtomicU32,
     /// The union of the ranks' CPU masks.
     cpus: [AtomicU64; cpus::MAX_CPUS / 64],
+    /// How many ranks use the GPUs whose identities fall in each bucket.
+    gpu_users: [AtomicU32; 64],
     resting: Padded,
 }
 
@@ -208,6 +210,10 @@ impl Node {
         let hall = self.hall();
         let all_seated = hall.seated.load(Acquire) as usize >= self.seats;
         all_seated.then(|| hall.cpus.iter().map(|word| word.load(Relaxed).count_ones() as usize).sum())
+    }
+
+    pub(crate) fn gpu_users(&self) -> &[AtomicU32; 64] {
+        &self.hall().gpu_users
     }
 
     /// Counts the ranks that sleep or are about to.
