@@ -13,8 +13,8 @@ use crate::objects::TypeRef;
 
 /// Null, and the addresses that are constants in either binary interface.
 #[inline(always)]
-fn is_special(address: Address) -> bool {
-    address.0.wrapping_add(2) <= 4
+pub(crate) fn is_special(address: usize) -> bool {
+    address.wrapping_add(2) <= 4
 }
 
 impl Mpi {
@@ -22,7 +22,7 @@ impl Mpi {
     #[inline(always)]
     pub fn buffer(&mut self, address: Address, count: usize, datatype: &TypeRef) -> Result<Buffer> {
         let mut buffer = match datatype.plain_size().zip(i32::try_from(count).ok()) {
-            Some((size, _)) if !is_special(address) => {
+            Some((size, _)) if !is_special(address.0) => {
                 // SAFETY: the C caller's promise; the length is below 2^63.
                 unsafe { Buffer::bytes(address.0, count as u64 * u64::from(size), Place::Host) }
             }
@@ -37,7 +37,7 @@ impl Mpi {
         let core = datatype.committed()?;
         let len = packed_len(count, core.size())?;
         // With absolute addresses in the datatype, null is `MPI_BOTTOM`.
-        if len != 0 && is_special(address) && (address.0 != 0 || (0..4096).contains(&core.true_lb())) {
+        if len != 0 && is_special(address.0) && (address.0 != 0 || (0..4096).contains(&core.true_lb())) {
             return Err(self.no_data_at(address, len));
         }
         // SAFETY: the C caller's promise, and the length was checked.
@@ -55,7 +55,7 @@ impl Mpi {
     }
 
     fn host_bytes(&self, address: Address, len: u64) -> Result<Buffer> {
-        if len != 0 && is_special(address) {
+        if len != 0 && is_special(address.0) {
             return Err(self.no_data_at(address, len));
         }
         // SAFETY: the C caller's promise.

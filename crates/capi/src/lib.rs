@@ -17,6 +17,8 @@ pub mod chapters;
 mod context;
 mod errors;
 mod objects;
+#[allow(unsafe_code)]
+mod quick;
 mod requests;
 
 pub use abi::{Abi, Form, MPICH, STANDARD};

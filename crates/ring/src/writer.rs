@@ -66,15 +66,23 @@ impl Writer {
         if self.sent == self.limit {
             return false;
         }
-        if len <= INLINE && header.following == 0 {
-            self.publish(header, len as u32, fill);
+        let is_inline = len <= INLINE && header.following == 0;
+        let to = if is_inline {
+            self.words()
+        } else {
+            let capacity = self.ring.shape.area_bytes;
+            if len > self.longest() {
+                return false;
+            }
+            let Some(position) = self.own.take(len as u32, capacity) else { return false };
+            self.ring.area.wrapping_add((position & (capacity - 1)) as usize)
+        };
+        fill(to);
+        if is_inline {
+            self.publish(header, len as u32);
             return true;
         }
-        let capacity = self.ring.shape.area_bytes;
-        let Some(position) = (len <= self.longest()).then(|| self.own.take(len as u32, capacity)).flatten() else {
-            return false;
-        };
-        fill(self.ring.area.wrapping_add((position & (capacity - 1)) as usize));
+        let position = self.own.head.wrapping_sub((len as u32).next_multiple_of(LINE));
         self.publish_outside(header, Outside { following: header.following, len: len as u32, position, area: 0 });
         if len <= FETCH_AHEAD {
             self.fetch_ahead(len as u32);
@@ -108,18 +116,25 @@ impl Writer {
         true
     }
 
+    /// The next slot's payload field. `sent` is short of `limit`, so the reader has finished with it.
     #[inline(always)]
-    fn publish_outside(&mut self, header: Header, outside: Outside) {
-        // SAFETY: the slot's payload field is longer than an `Outside`, and as aligned.
-        self.publish(header, OUTSIDE, |words| unsafe { words.cast::<Outside>().write(outside) });
+    fn words(&self) -> *mut u8 {
+        // SAFETY: the field is within the slot.
+        self.ring.slot(self.sent).body.with_mut(|body| unsafe { (&raw mut (*body).words).cast() })
     }
 
     #[inline(always)]
-    fn publish(&mut self, header: Header, length: u32, fill: impl FnOnce(*mut u8)) {
+    fn publish_outside(&mut self, header: Header, outside: Outside) {
+        // SAFETY: the slot's payload field is longer than an `Outside`, and as aligned.
+        unsafe { self.words().cast::<Outside>().write(outside) };
+        self.publish(header, OUTSIDE);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, header: Header, length: u32) {
         let slot = self.ring.slot(self.sent);
-        // SAFETY: `sent` is short of `limit`, so the reader has finished with this slot.
+        // SAFETY: as for `words`.
         slot.body.with_mut(|body| unsafe {
-            fill((&raw mut (*body).words).cast());
             ((*body).context, (*body).source, (*body).tag) = (header.context, header.source, header.tag);
         });
         slot.stamp.store(sequence(self.sent) << 16 | header.kind << 8 | length, Release);

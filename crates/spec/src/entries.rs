@@ -4,6 +4,9 @@
 
 use crate::{Abi, Chapters, Direction, Form, Function, Parameter, Spec, camel_case};
 
+/// The functions that have a shortcut in `capi`'s `quick` module.
+const QUICK: [&str; 6] = ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Sendrecv", "MPI_Waitall"];
+
 impl Spec {
     pub(crate) fn entries(&self, chapters: &Chapters) -> String {
         self.functions.iter().map(|function| self.entry(function, chapters)).collect()
@@ -20,7 +23,15 @@ impl Spec {
             Some(_) => "i64",
         };
         let body = self.body(function, chapters);
-        format!("{inline}pub unsafe fn {name}(form: Form{parameters}) -> {result} {{\n{body}\n}}\n")
+        let entry = format!("{inline}pub unsafe fn {name}(form: Form{parameters}) -> {result} {{\n{body}\n}}\n");
+        if !function.has("hot") {
+            return entry;
+        }
+        // A function rather than a closure, so that it can be inlined and the interface's constants fold.
+        let inline = if QUICK.contains(&name.as_str()) { "#[inline(never)]\n" } else { inline };
+        let signature = format!("{name}_checked(mpi: &mut Mpi, form: Form{parameters}) -> rankwire_engine::Result<()>");
+        let work = self.work(function, chapters.server(function), "mpi");
+        format!("{entry}{inline}pub(crate) unsafe fn {signature} {{\n{work}\n}}\n")
     }
 
     fn body(&self, function: &Function, chapters: &Chapters) -> String {
@@ -51,11 +62,23 @@ impl Spec {
         };
         let returned = format!("error_code(form, {name:?}, error)");
         let fail = if function.flag("errors") == Some("return") { returned } else { fail };
+        let raw: Vec<_> = (0..function.parameters.len()).map(|index| format!("a{index}")).collect();
+        let (raw, checked) = (raw.join(", "), format!("{name}_checked(&mut mpi, form, {})", raw.join(", ")));
+        let outcome = match (QUICK.contains(&name.as_str()), function.has("hot")) {
+            (true, _) => format!(
+                "match crate::quick::{name}(&mut mpi, form, [{raw}]) {{ Some(done) => done, None => {checked} }}"
+            ),
+            (_, true) => checked,
+            _ => format!("(|| {{\n{}\n}})()", self.work(function, server, context)),
+        };
+        format!("{enter}\nlet outcome = {outcome};\nmatch outcome {{ Ok(()) => 0, Err(error) => {fail} }}")
+    }
+
+    /// Converts the arguments and calls the server.
+    fn work(&self, function: &Function, server: &str, context: &str) -> String {
         let conversions: String =
             function.parameters.iter().enumerate().map(|(index, each)| self.conversion(index, each)).collect();
-        let call = format!("{server}({context}, {})", arguments(function).join(", "));
-        format!("{enter}\nlet outcome = (|| {{\n{conversions}{call}\n}})();\n")
-            + &format!("match outcome {{ Ok(()) => 0, Err(error) => {fail} }}")
+        format!("{conversions}{server}({context}, {})", arguments(function).join(", "))
     }
 
     fn conversion(&self, index: usize, parameter: &Parameter) -> String {

@@ -30,14 +30,23 @@ pub struct StatusOut {
 }
 
 impl FromArg for StatusOut {
-    /// A null pointer is ignored in both interfaces, since programs written for Open MPI pass one.
     #[inline(always)]
     unsafe fn from_arg(Arg { abi, raw, .. }: Arg) -> Result<Self> {
-        Ok(Self { words: if raw == abi.STATUS_IGNORE { 0 } else { raw } as *mut i32, abi })
+        // SAFETY: the caller's promise is passed on.
+        Ok(unsafe { Self::new(abi, raw) })
     }
 }
 
 impl StatusOut {
+    /// A null pointer is ignored in both interfaces, since programs written for Open MPI pass one.
+    ///
+    /// # Safety
+    /// `raw` is what a C caller passed for a status.
+    #[inline(always)]
+    pub(crate) unsafe fn new(abi: &'static Abi, raw: i64) -> Self {
+        Self { words: if raw == abi.STATUS_IGNORE { 0 } else { raw } as *mut i32, abi }
+    }
+
     #[inline(always)]
     pub fn ignored(abi: &'static Abi) -> Self {
         Self { words: std::ptr::null_mut(), abi }

@@ -100,6 +100,18 @@ impl<K: Holds> Ref<K> {
         unsafe { find(K::KIND, handle).map(|any| Self(Rc::from_raw(Rc::into_raw(any.0).cast()))) }
     }
 
+    /// The payload, without counting a reference.
+    ///
+    /// # Safety
+    /// The thread holds an [`Mpi`], and the borrow ends before it leaves the gate or frees an object.
+    #[inline(always)]
+    pub(crate) unsafe fn peek<'a>(handle: Handle) -> Option<&'a K::Payload> {
+        // SAFETY: the caller's promise keeps the object alive, and its type is as in `resolve`.
+        unsafe {
+            Some(&(*Rc::as_ptr(&table(K::KIND).get(K::KIND, handle)?.shared).cast::<WithPayload<K::Payload>>()).payload)
+        }
+    }
+
     /// Gives the program one more handle to free: the same one if it is still alive.
     pub fn share(&self, _: &Mpi) -> Self {
         // SAFETY: the thread holds an `Mpi`, and the borrow ends here.

@@ -163,7 +163,7 @@ impl Buffer {
     ///
     /// # Safety
     /// As for `write`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write_piece(&self, at: u64, input: *const u8, len: usize, total: u64) {
         // SAFETY: the caller's promise.
         unsafe {

@@ -26,7 +26,7 @@ impl Default for Handoff {
 impl Handoff {
     /// # Safety
     /// Both ranges are valid for `len` bytes and do not overlap.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's promise.
         unsafe { if len < SHORTEST { copy_bytes(from, to, len) } else { self.copy_long(from, to, len) } }

@@ -130,7 +130,7 @@ impl Route<'_> {
         ContextId(self.channel.context.id.0 | self.lane)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn destination(self, to: Rank) -> (Peer, ContextId) {
         let context = self.channel.remote_contexts.get().map_or(self.channel.context.id, |ids| ids[to.0 as usize]);
         (self.channel.remote.peer(to), ContextId(context.0 | self.lane))

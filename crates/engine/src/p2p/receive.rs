@@ -57,17 +57,31 @@ impl Engine {
     /// Starts a receive. A source must be a rank of the remote group.
     #[inline]
     pub fn start_receive(&mut self, route: Route, pattern: Pattern, buffer: Buffer) -> Result<RequestId> {
-        let (context, channel) = (route.own_context(), route.channel);
-        let id = self.open_receive(buffer, channel.owner.get(), channel.gpu_order.get())?;
-        let queues = self.p2p.contexts.own(context);
-        if !queues.unmatched.is_empty() && self.receive_unmatched(route, pattern, id)? {
-            return Ok(id);
+        let id = self.open_receive(buffer, route.channel.owner.get(), route.channel.gpu_order.get())?;
+        let queues = self.p2p.contexts.own(route.own_context());
+        if queues.unmatched.is_empty() || !self.receive_unmatched(route, pattern, id)? {
+            self.enlist(route, pattern, id);
         }
-        self.p2p.contexts.own(context).posted.push(pattern, id);
-        let request = &mut self.p2p.requests[id];
-        (request.context, request.pattern) = (context, pattern);
-        request.peer = pattern.source().map_or(ANY_PEER, |source| channel.remote().peer(source));
         Ok(id)
+    }
+
+    /// As `start_receive` if the buffer is on the host and no message waits; else it does nothing.
+    #[inline(always)]
+    pub fn try_post(&mut self, route: Route, pattern: Pattern, buffer: Buffer) -> Option<RequestId> {
+        if !(buffer.is_on_host() && self.p2p.contexts.own(route.own_context()).unmatched.is_empty()) {
+            return None;
+        }
+        let id = self.p2p.requests.open(Phase::Posted, route.channel.owner.get(), buffer).ok()?.id;
+        self.enlist(route, pattern, id);
+        Some(id)
+    }
+
+    #[inline(always)]
+    fn enlist(&mut self, route: Route, pattern: Pattern, id: RequestId) {
+        self.p2p.contexts.own(route.own_context()).posted.push(pattern, id);
+        let request = &mut self.p2p.requests[id];
+        (request.context, request.pattern) = (route.own_context(), pattern);
+        request.peer = pattern.source().map_or(ANY_PEER, |source| route.channel.remote().peer(source));
     }
 
     #[inline(never)]

@@ -45,7 +45,13 @@ impl Engine {
         }
         let (header, len) = (envelope(kind::EAGER, context, route.channel.rank(), tag), buffer.len() as usize);
         // SAFETY: the buffer is on the host, and the ring gives `len` bytes.
-        self.transport.try_push(peer, header, len, |to, handoff| unsafe { buffer.hand_over(0, to, len, handoff) })
+        self.transport.try_push(
+            peer,
+            header,
+            len,
+            #[inline(always)]
+            |to, handoff| unsafe { buffer.hand_over(0, to, len, handoff) },
+        )
     }
 
     /// Starts a send. `to` must be a rank of the remote group.

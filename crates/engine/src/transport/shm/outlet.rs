@@ -34,7 +34,12 @@ impl Outlet {
 
     #[inline(always)]
     pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8, &mut Handoff)) -> bool {
-        let pushed = self.writer.push(header, len, |to| fill(to, &mut self.handoff));
+        let pushed = self.writer.push(
+            header,
+            len,
+            #[inline(always)]
+            |to| fill(to, &mut self.handoff),
+        );
         self.announce(pushed)
     }
 
