@@ -4,10 +4,10 @@
 //! checked path then does the call or reports the error. So everything here stays in registers: moving a structure
 //! through the stack would have to wait for the last message's cache line.
 //!
-//! Every function is as unsafe as its entry, and borrows objects uncounted because it never leaves the gate.
+//! Every function is as unsafe as its entry, and borrows objects uncounted only while it cannot leave the gate.
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
-use rankwire_engine::{Attempt, Buffer, Channel, Pattern, Place, Rank, RequestId, Result, Tag};
+use rankwire_engine::{Attempt, Awaited, Buffer, Channel, Pattern, Place, Rank, RequestId, Result, Status, Tag};
 
 use crate::abi::Form;
 use crate::args::{IntoArg, StatusOut};
@@ -68,8 +68,8 @@ impl Side<'_> {
 /// # Safety
 /// `place` is the C caller's pointer to a request, and not null.
 #[inline(always)]
-unsafe fn hand_out(form: Form, place: i64, id: RequestId) {
-    let raw = Request::plain(id).into_raw(form.abi);
+unsafe fn hand_out(form: Form, place: i64, request: impl IntoArg) {
+    let raw = request.into_raw(form.abi);
     // SAFETY: the caller's promise.
     unsafe { if form.abi.standard { *(place as *mut i64) = raw } else { *(place as *mut i32) = raw as i32 } }
 }
@@ -87,7 +87,7 @@ pub unsafe fn MPI_Isend(mpi: &mut Mpi, form: Form, [side @ .., comm, request]: [
         Side::new(mpi, side, comm)
             .filter(|_| request != 0)?
             .send(mpi)
-            .inspect(|_| hand_out(form, request, RequestId::DONE))
+            .inspect(|_| hand_out(form, request, Request::plain(RequestId::DONE)))
     }
 }
 
@@ -103,7 +103,7 @@ pub unsafe fn MPI_Irecv(mpi: &mut Mpi, form: Form, [side @ .., comm, request]: [
     let side = unsafe { Side::new(mpi, side, comm) }.filter(|_| request != 0)?;
     let id = mpi.try_post(side.channel.user(), Pattern::exactly(side.rank, side.tag), side.buffer())?;
     // SAFETY: the pointer is not null.
-    unsafe { hand_out(form, request, id) };
+    unsafe { hand_out(form, request, Request::plain(id)) };
     Some(Ok(()))
 }
 
@@ -117,4 +117,32 @@ pub unsafe fn MPI_Sendrecv(mpi: &mut Mpi, form: Form, arguments: [i64; 12]) -> O
         into.receive(mpi, form, status)
             .or_else(|| Some(entries::MPI_Recv_checked(mpi, form, r0, r1, r2, r3, r4, comm, status)))
     }
+}
+
+/// Nothing is changed until all have succeeded, and the checked path does not mind that some waiting has been done.
+#[inline(always)]
+pub unsafe fn MPI_Waitall(mpi: &mut Mpi, form: Form, [count, requests, statuses]: [i64; 3]) -> Outcome {
+    let count = usize::try_from(count).ok().filter(|_| requests != 0)?;
+    let place = |index: usize| requests + index as i64 * if form.abi.standard { 8 } else { 4 };
+    // SAFETY: the C caller passed `count` handles, and only the low half of one matters.
+    let find = |mpi: &Mpi, index| mpi.plain_request(Handle(unsafe { *(place(index) as *const u32) }));
+    for index in 0..count {
+        let id = find(mpi, index)?;
+        if id != RequestId::DONE && mpi.has_succeeded(id) != Some(true) {
+            if let Err(error) = mpi.wait_until(Awaited::AllOf(&[id]), |engine| engine.has_succeeded(id).is_some()) {
+                return Some(Err(error));
+            }
+            mpi.has_succeeded(id).filter(|&succeeded| succeeded)?;
+        }
+    }
+    for index in 0..count {
+        let pending = find(mpi, index).filter(|&id| id != RequestId::DONE);
+        let status = pending.map_or(Status::default(), |id| mpi.finish_succeeded(id));
+        // SAFETY: the C caller's promise.
+        unsafe {
+            StatusOut::new(form.abi, statuses).at(index).set(&status);
+            hand_out(form, place(index), form.abi.REQUEST_NULL);
+        }
+    }
+    Some(Ok(()))
 }

@@ -116,14 +116,19 @@ impl Mpi {
         Request(SPECIALS.borrow(self).insert(Kind::Request, Entry { id, owner, special }))
     }
 
+    /// The engine's request, if the handle stands for no more than that.
+    #[inline(always)]
+    pub(crate) fn plain_request(&self, handle: Handle) -> Option<RequestId> {
+        match handle {
+            DONE => Some(RequestId::DONE),
+            _ => self.request_at(handle.0 % (1 << SLOT_BITS)).filter(|id| Request::plain_handle(*id) == handle),
+        }
+    }
+
     /// `None` is `MPI_REQUEST_NULL`.
     #[inline(always)]
     pub fn find_request(&self, handle: Handle) -> Result<Option<Live>> {
-        let id = match handle {
-            DONE => Some(RequestId::DONE),
-            _ => self.request_at(handle.0 % (1 << SLOT_BITS)).filter(|id| Request::plain_handle(*id) == handle),
-        };
-        match id {
+        match self.plain_request(handle) {
             Some(id) => Ok(Some(Live { id, handle, has_entry: false })),
             None if handle == self.abi.REQUEST_NULL => Ok(None),
             None => self.real_special(handle).map(Some),

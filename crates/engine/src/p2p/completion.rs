@@ -82,6 +82,22 @@ impl Engine {
         completion
     }
 
+    /// Whether an ordinary request has finished well; `None` while it is pending.
+    #[inline(always)]
+    pub fn has_succeeded(&self, id: RequestId) -> Option<bool> {
+        let request = &self.p2p.requests[id];
+        matches!(request.phase, Phase::Done | Phase::Persistent)
+            .then_some(request.phase == Phase::Done && request.error.is_none())
+    }
+
+    /// As `finish`, for a request that `has_succeeded`.
+    #[inline(always)]
+    pub fn finish_succeeded(&mut self, id: RequestId) -> Status {
+        let status = self.p2p.requests[id].status;
+        self.p2p.requests.close(id);
+        status
+    }
+
     #[inline(never)]
     fn finish_persistent(&mut self, id: RequestId) -> Completion {
         let request = &mut self.p2p.requests[id];

@@ -110,6 +110,11 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    #[inline(never)]
+    fn let_go(&mut self) {
+        (self.buffer, self.error, self.extra) = (Buffer::EMPTY, None, None);
+    }
+
     pub fn extra(&mut self) -> &mut Extra {
         self.extra.get_or_insert_default()
     }
@@ -164,7 +169,9 @@ impl Requests {
         let request = &mut self[id];
         debug_assert!(request.id == id && request.phase != Phase::Free);
         (request.id, request.phase) = (RequestId(id.0.wrapping_add(1 << INDEX_BITS)), Phase::Free);
-        (request.buffer, request.error, request.extra) = (Buffer::EMPTY, None, None);
+        if request.buffer.contiguous().is_none() || request.error.is_some() || request.extra.is_some() {
+            request.let_go();
+        }
         self.free.push(id.index());
     }
 
