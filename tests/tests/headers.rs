@@ -67,8 +67,10 @@ fn constants_and_layouts_equal_mpichs() {
             let is_number = value.contains(|c: char| c.is_ascii_digit()) && !value.contains('"');
             is_number && (name.starts_with("MPI_") || known.contains(name))
         });
-        let types = words(&ours).filter(|word| word.starts_with("MPI_") && ours.contains(&format!("{word};\n")));
-        let types = types.filter(|word| word.contains(|c: char| c.is_ascii_lowercase()));
+        let last_words = ours.lines().filter_map(|line| line.strip_suffix(';').filter(|it| !it.ends_with(')')));
+        let is_type = |word: &&str| word.starts_with("MPI_") && word.contains(|c: char| c.is_ascii_lowercase());
+        let types =
+            last_words.filter(|line| !line.ends_with(']')).filter_map(|line| words(line).last()).filter(is_type);
         let fields = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR"].map(|field| format!("offsetof(MPI_Status, {field})"));
         let expressions: Vec<_> = (constants.flat_map(|(name, _)| [name.into(), format!("sizeof({name})")]))
             .chain(types.flat_map(|name| [format!("sizeof({name})"), format!("_Alignof({name})")]))
