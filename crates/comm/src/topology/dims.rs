@@ -40,8 +40,9 @@ impl Search {
         let ceiling = self.chosen.last().copied().unwrap_or(rest);
         for index in 0..self.divisors.partition_point(|&divisor| divisor <= ceiling) {
             let factor = self.divisors[index];
-            let spread =
-                self.chosen.first().unwrap_or(&factor) - factor.min(rest / factor + u32::from(left == 1) * factor);
+            // No way on from here ends in a larger factor than this.
+            let smallest = if left == 1 { factor } else { factor.min(rest / factor) };
+            let spread = self.chosen.first().unwrap_or(&factor) - smallest;
             let is_better = self.best.first().zip(self.best.last()).is_none_or(|(most, least)| spread < most - least);
             if is_better && rest.is_multiple_of(factor) && factor.saturating_pow(left) >= rest {
                 self.chosen.push(factor);
