@@ -107,7 +107,7 @@ fn the_c_programs_pass_on_two_hosts_under_hydra() {
 #[test]
 fn the_suite_of_mpi4py_passes_on_two_hosts() {
     let (suite, Some(cluster)) = (Job::mpi4py_suite(), Cluster::start("mpi4py")) else { return };
-    let outcome = cluster.spread(suite.env("MPI4PY_TEST_SPAWN", "0").args(["-e", "spawn", "-e", "dynproc"]), 2).run();
+    let outcome = cluster.spread(suite.env("MPI4PY_TEST_SPAWN", "0").args(["-e", "spawn"]), 2).run();
     assert!(outcome.status.success() && outcome.stderr.contains("\nOK"), "{outcome}");
 }
 

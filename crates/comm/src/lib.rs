@@ -1,12 +1,13 @@
 //! Communicators and what makes them, and the start and end of the runtime beneath them.
 //!
-//! From the bottom: `meeting` lets processes exchange set-up data, `communicator` builds on it, `topology` and `jobs`
+//! From the bottom: `meeting` and `notes` let processes exchange set-up data, `communicator` builds on it, `topology` and `jobs`
 //! add shapes and other jobs, `stall` watches long waits, and `runtime` starts and ends it all.
 
 mod communicator;
 pub mod groups;
 mod jobs;
 mod meeting;
+mod notes;
 mod runtime;
 mod stall;
 mod topology;

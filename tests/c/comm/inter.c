@@ -40,6 +40,15 @@ int main(void) {
     MPI_Intercomm_create_from_groups(group_of(our_count, ours), 0, group_of(their_count, theirs), 0, "halves",
                                      MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &made);
     check_and_free(&made, their_count, theirs);
+
+    /* Or through a port, which across hosts is on the last one. */
+    char port[MPI_MAX_PORT_NAME];
+    int owner = size - 1, accepts = side == owner % 2;
+    if (rank == owner) MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Bcast(port, sizeof port, MPI_CHAR, owner, MPI_COMM_WORLD);
+    (accepts ? MPI_Comm_accept : MPI_Comm_connect)(port, MPI_INFO_NULL, accepts ? our_count - 1 : 0, half, &made);
+    check_and_free(&made, their_count, theirs);
+    if (rank == owner) MPI_Close_port(port);
     check_and_free(&inter, their_count, theirs);
     MPI_Finalize();
 }

@@ -10,6 +10,7 @@ use crate::jobs::{Handout, start_pulse};
 use crate::meeting::{Meeting, Topic};
 use bytemuck::{Pod, Zeroable};
 use rankwire_engine::{Call, Engine, Error, ErrorClass, Group, Peer, ProcessName, Rank, Result};
+use std::hash::Hash;
 
 /// How a leader gives the other leader bytes and gets theirs.
 pub(crate) type Swap<'a> = Box<dyn FnMut(&mut Call, &[u8]) -> Result<Vec<u8>> + 'a>;
@@ -71,6 +72,11 @@ fn swap_in(meeting: Meeting) -> Swap<'static> {
     Box::new(move |call, bytes| meeting.swap(call, bytes))
 }
 
+/// With a leader that this process can send to, though no communicator need hold both.
+pub(crate) fn swap_with(engine: &Engine, local: &Group, other: Peer, purpose: impl Hash) -> Result<Swap<'static>> {
+    Meeting::of_group(engine, leaders(engine, local, other)?, purpose).map(swap_in)
+}
+
 impl Communicator {
     /// Collective over the members of `ours` and over the other group. `reach` runs at the leader, and if it fails,
     /// all of `ours` do, with `class`.
@@ -128,8 +134,6 @@ impl Communicator {
     /// An intercommunicator between two groups. Only the local leader need know the other leader.
     pub fn link_groups(call: &mut Call, local: &Group, leader: Rank, other: Result<Peer>, tag: &str) -> Result<Self> {
         let ours = Meeting::of_group(call, local.clone(), ("local group", tag))?;
-        Self::bridge(call, &ours, leader, ErrorClass::Arg, |call| {
-            Ok(swap_in(Meeting::of_group(call, leaders(call, local, other?)?, ("leaders", tag))?))
-        })
+        Self::bridge(call, &ours, leader, ErrorClass::Arg, |call| swap_with(call, local, other?, ("leaders", tag)))
     }
 }

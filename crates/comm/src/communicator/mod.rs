@@ -7,7 +7,7 @@ mod hardware;
 mod hints;
 mod register;
 
-pub(crate) use bridge::Swap;
+pub(crate) use bridge::{Swap, swap_with};
 pub use hardware::{Resource, Sharing};
 pub(crate) use register::Register;
 

@@ -2,52 +2,75 @@
 
 use super::line;
 use crate::Communicator;
-use crate::communicator::Swap;
+use crate::communicator::{Swap, swap_with};
 use crate::meeting::Meeting;
+use crate::notes::Subject;
 use crate::runtime::duplicate_descriptor;
-use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Group, Rank, Result};
+use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Group, Peer, Rank, Result};
 use rankwire_os::process::{is_same_user, random};
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::fd::{AsFd, RawFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 
 const PREFIX: &str = "rankwire-port-";
 
-/// A listening socket with a name that nobody can guess.
+/// A listening socket with a name that nobody can guess. The name ends in its owner, so that a rank of the same job on
+/// another node can knock with a note instead.
 pub(super) struct Port {
     pub name: String,
     listener: UnixListener,
 }
 
 impl Port {
-    pub fn open() -> Result<Self> {
-        let name = format!("{PREFIX}{:016x}{:016x}", random(), random());
+    pub fn open(engine: &Engine) -> Result<Self> {
+        let owner = engine.name_of(engine.me());
+        let name = format!("{PREFIX}{:016x}{:016x}-{:x}-{}", random(), random(), owner.job, owner.rank);
         let listener = line::listen(&name).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         let refused = |error| Error::new(ErrorClass::Port, format!("cannot open a port: {error}"));
         Ok(Self { listener: listener.map_err(refused)?, name })
     }
 
-    /// Waits for a caller of this user's, for as long as `check` passes.
+    /// Waits for a caller of this user's from outside `group`, for as long as `check` passes.
     pub fn answer(
         &self,
         call: &mut Call,
+        group: &Group,
         whom: &'static str,
-        mut check: impl FnMut() -> Result<()>,
-    ) -> Result<UnixStream> {
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Swap<'static>> {
         let mut outcome = None;
-        call.wait_until(Awaited::Other(whom), |_| {
-            outcome = match self.listener.accept() {
-                Ok((stream, _)) => is_same_user(&stream).then_some(Ok(stream)),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => check().err().map(Err),
-                Err(error) => Some(Err(Error::new(ErrorClass::Port, format!("cannot accept a connection: {error}")))),
-            };
+        call.wait_until(Awaited::Other(whom), |engine| {
+            outcome = self.caller(engine, group).transpose().or_else(|| check().err().map(Err));
             outcome.is_some()
         })?;
         outcome.expect("the wait ended with one")
     }
+
+    fn caller(&self, engine: &mut Engine, group: &Group) -> Result<Option<Swap<'static>>> {
+        if let Some(caller) = knock(&self.name).take(engine)? {
+            return swap_with(engine, group, caller, &self.name).map(Some);
+        }
+        match self.listener.accept() {
+            Ok((stream, _)) => Ok(is_same_user(&stream).then(|| over(stream, ErrorClass::Port))),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Err(error) => Err(Error::new(ErrorClass::Port, format!("cannot accept a connection: {error}"))),
+        }
+    }
+}
+
+fn knock(port: &str) -> Subject {
+    Subject::Knock(BuildHasherDefault::<DefaultHasher>::new().hash_one(port) as u32)
+}
+
+/// The port's owner, if that is a rank of this job on another node.
+fn distant_owner(engine: &Engine, port: &str) -> Option<Peer> {
+    let (rest, rank) = port.strip_prefix(PREFIX)?.rsplit_once('-')?;
+    let is_ours = rest.ends_with(&format!("-{:x}", engine.name_of(engine.me()).job));
+    rank.parse().ok().map(Peer).filter(|&owner| is_ours && engine.world().contains(owner) && !engine.is_local(owner))
 }
 
 #[derive(Default)]
@@ -55,7 +78,7 @@ struct OpenPorts(RefCell<HashMap<String, Rc<Port>>>);
 
 /// Returns the new port's name.
 pub fn open_port(engine: &mut Engine) -> Result<String> {
-    let port = Rc::new(Port::open()?);
+    let port = Rc::new(Port::open(engine)?);
     engine.extension::<OpenPorts>().0.borrow_mut().insert(port.name.clone(), port.clone());
     Ok(port.name.clone())
 }
@@ -71,7 +94,7 @@ fn not_open(name: &str) -> Error {
     )
 }
 
-pub(super) fn over<'a>(socket: impl AsFd + 'a, class: ErrorClass) -> Swap<'a> {
+fn over<'a>(socket: impl AsFd + 'a, class: ErrorClass) -> Swap<'a> {
     Box::new(move |call, bytes| line::swap(call, &socket, bytes, class))
 }
 
@@ -81,7 +104,7 @@ impl Communicator {
         self.bridge_from(call, root, ErrorClass::Port, |call| {
             let (name, ports) = (port?, call.extension::<OpenPorts>());
             let find = || ports.0.borrow().get(&name).cloned().ok_or_else(|| not_open(&name));
-            Ok(over(find()?.answer(call, "a connection to its port", || find().map(drop))?, ErrorClass::Port))
+            find()?.answer(call, self.group(), "a connection to its port", || find().map(drop))
         })
     }
 
@@ -89,6 +112,10 @@ impl Communicator {
     pub fn connect(&self, call: &mut Call, root: Rank, port: Result<String>) -> Result<Self> {
         self.bridge_from(call, root, ErrorClass::Port, |call| {
             let name = port?;
+            if let Some(owner) = distant_owner(call, &name) {
+                knock(&name).send(call, owner)?;
+                return swap_with(call, self.group(), owner, &name);
+            }
             let dial = || {
                 if name.starts_with(PREFIX) {
                     line::dial(&name)

@@ -1,6 +1,6 @@
 //! Spawning: the root runs `rankwire run` as its child, and the new job connects back to a port.
 
-use super::ports::{Port, over};
+use super::ports::Port;
 use crate::Communicator;
 use crate::runtime::is_launched_by_rankwire;
 use crate::stall::STARTING_JOB;
@@ -81,7 +81,7 @@ impl Communicator {
     /// `programs` count.
     pub fn spawn(&self, call: &mut Call, root: Rank, programs: Result<Vec<Program>>) -> Result<Self> {
         self.bridge_from(call, root, ErrorClass::Spawn, |call| {
-            let (programs, port) = (programs?, Port::open()?);
+            let (programs, port) = (programs?, Port::open(call)?);
             if programs.is_empty() || self.group().peers().any(|peer| !call.is_local(peer)) {
                 return Err(failed("give at least one program, and a communicator whose ranks are on one node"));
             }
@@ -96,7 +96,7 @@ impl Communicator {
                     )))
                 }
             };
-            Ok(over(port.answer(call, STARTING_JOB, is_running)?, ErrorClass::Spawn))
+            port.answer(call, self.group(), STARTING_JOB, is_running)
         })
     }
 

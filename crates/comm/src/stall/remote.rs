@@ -1,8 +1,8 @@
 //! Stalls across nodes, where notices cannot be read. Only ranks that wait for long ask or answer, with empty notes.
 
 use super::notice::{Notice, Standing, now};
-use rankwire_engine::{Buffer, Channel, Engine, Pattern, Peer, Rank, Result, Tag};
-use rankwire_settings::GpuOrder;
+use crate::notes::Subject;
+use rankwire_engine::{Engine, Peer, Result};
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -34,9 +34,8 @@ struct Round {
 }
 
 pub struct OtherNodes {
-    channel: Channel,
     /// Keeps apart the notes of runtimes that follow each other.
-    first_tag: i32,
+    first_subject: u32,
     asked: HashSet<Peer>,
     finalizing: HashSet<Peer>,
     round: Option<Round>,
@@ -44,10 +43,9 @@ pub struct OtherNodes {
 }
 
 impl OtherNodes {
-    pub fn new(engine: &Engine, starts: u32) -> Self {
+    pub fn new(starts: u32) -> Self {
         Self {
-            channel: Channel::bootstrap(Rank(engine.me().0), engine.world()),
-            first_tag: -8 * (1 + (starts % (1 << 20)) as i32),
+            first_subject: starts.wrapping_mul(8),
             asked: HashSet::new(),
             finalizing: HashSet::new(),
             round: None,
@@ -55,18 +53,17 @@ impl OtherNodes {
         }
     }
 
-    fn send(&self, engine: &mut Engine, Peer(to): Peer, note: Note) -> Result<()> {
-        engine.send_copy(self.channel.library(), Rank(to), Tag(self.first_tag + note as i32), &[])
+    fn subject(&self, note: Note) -> Subject {
+        Subject::Stall(self.first_subject + note as u32)
+    }
+
+    fn send(&self, engine: &mut Engine, to: Peer, note: Note) -> Result<()> {
+        self.subject(note).send(engine, to)
     }
 
     /// Takes every such note that has come, and returns the senders.
     fn take(&self, engine: &mut Engine, note: Note) -> Result<Vec<Peer>> {
-        let (pattern, mut senders) = (Pattern::new(None, Some(Tag(self.first_tag + note as i32))), Vec::new());
-        while let Some(message) = engine.take_message(self.channel.library(), pattern)? {
-            senders.push(Peer(message.status().source.0));
-            engine.receive_message(message, Buffer::EMPTY, 0, GpuOrder::None).map(|id| engine.release(id))?;
-        }
-        Ok(senders)
+        std::iter::from_fn(|| self.subject(note).take(engine).transpose()).collect()
     }
 
     fn answer(&self, engine: &mut Engine, question: Note, answer: Note) -> Result<()> {

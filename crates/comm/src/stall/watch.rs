@@ -58,7 +58,7 @@ impl Watch for StallWatch {
 impl StallWatch {
     pub fn new(engine: &mut Engine) -> Self {
         let runtime = engine.extension::<Runtime>();
-        let other_nodes = spans_nodes(engine).then(|| OtherNodes::new(engine, runtime.starts.get()));
+        let other_nodes = spans_nodes(engine).then(|| OtherNodes::new(runtime.starts.get()));
         Self { runtime, other_nodes, still: None, obituaries: HashMap::new(), next_survey: Instant::now() }
     }
 
