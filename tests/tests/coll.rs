@@ -18,7 +18,7 @@ fn exchanges_with_and_without_cross_process_copy() {
 }
 
 fn on_gpus(program: &str, memory: &str, ranks: usize, devices: usize) -> Job {
-    let job = Job::c(&format!("tests/c/coll/{program}.c")).arg(memory).ranks(ranks);
+    let job = Job::c(format!("tests/c/coll/{program}.c")).arg(memory).ranks(ranks);
     job.gpu(StandIn::Cuda, devices).env("CHECK_SMALL", "1")
 }
 

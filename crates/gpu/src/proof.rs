@@ -105,8 +105,8 @@ impl Prover {
             let copy = |to: usize, from: usize| {
                 let arguments = [to, from, PATTERN_LEN / 8];
                 let grid = Grid { blocks: [2, 1], threads: 256 };
-                // SAFETY: both lie in allocations that are never freed.
                 match kernel {
+                    // SAFETY: both lie in allocations that are never freed.
                     Some(kernel) => unsafe { driver.launch(stream, kernel, grid, bytemuck::bytes_of(&arguments)) },
                     // SAFETY: as above.
                     None => unsafe { driver.copy(stream, to, from, PATTERN_LEN) },

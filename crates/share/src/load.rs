@@ -118,8 +118,8 @@ impl Loader<'_> {
             (sites[at].uuid != sites[peer.parts[at].holder].uuid).then_some(())?;
             let device = &devices[local];
             let (to, pinned) = (device.allocate(bytes).ok()?, device.allocate_host(bytes).ok()?);
-            // SAFETY: all three are at least `bytes` long, and nothing else uses them yet.
             let time = |from| {
+                // SAFETY: all three are at least `bytes` long, and nothing else uses them yet.
                 device.best_time(|stream| unsafe { device.driver().copy(stream, to.address(), from, bytes) }).ok()
             };
             Some(

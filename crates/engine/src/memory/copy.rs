@@ -32,7 +32,7 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
 pub fn exceeds_cache(len: u64) -> bool {
     static LIMIT: LazyLock<u64> =
         LazyLock::new(|| rankwire_os::cpus::cache_size(3).map_or(8 << 20, |bytes| bytes as u64 / 4).min(16 << 20));
-    len > 1 << 20 && len > *LIMIT
+    len > 1 << 20 && len >= *LIMIT
 }
 
 /// `memcpy` with stores that bypass the cache, which saves reading the destination first.
@@ -52,13 +52,15 @@ pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
 unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
-    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
     let head = to.align_offset(64);
     let tail = len - (len - head) % 64;
     // SAFETY: `head <= tail <= len`, and the streamed stores are aligned.
     unsafe {
         copy_nonoverlapping(from, to, head);
         for at in (head..tail).step_by(64) {
+            // The processor's own prefetching stops at each page.
+            _mm_prefetch::<_MM_HINT_T1>(from.add((at + 2048).min(len - 1)).cast());
             let halves = [_mm256_loadu_si256(from.add(at).cast()), _mm256_loadu_si256(from.add(at + 32).cast())];
             _mm256_stream_si256(to.add(at).cast(), halves[0]);
             _mm256_stream_si256(to.add(at + 32).cast(), halves[1]);

@@ -18,12 +18,16 @@ pub struct Handoff(Race<5>);
 
 impl Default for Handoff {
     fn default() -> Self {
-        // The reader then has to go to memory, which the writer's clock does not show.
-        Self(Race::new(1.6, 32..2048))
+        Self::for_readers(1)
     }
 }
 
 impl Handoff {
+    pub fn for_readers(readers: usize) -> Self {
+        // Each reader then has to go to memory, which the writer's clock does not show.
+        Self(Race::new(if readers == 1 { 1.6 } else { 4.0 }, 32..2048))
+    }
+
     /// # Safety
     /// Both ranges are valid for `len` bytes and do not overlap.
     #[inline(always)]

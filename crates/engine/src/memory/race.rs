@@ -1,7 +1,7 @@
 //! Chooses between a usual way of moving bytes and a challenger, by timing real transfers from time to time.
 //!
 //! A heat times `N` turns of the way in use and then `N` of the other, and compares the medians. Heats get rarer
-//! while the result stays the same.
+//! while the result stays the same, and quickly so if it is clear.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -51,7 +51,8 @@ impl<const N: usize> Race<N> {
         let [leader, other] = self.times.map(|mut times| *times.select_nth_unstable_by((N - 1) / 2, f32::total_cmp).1);
         let ratio = if self.challenger_leads { leader / other } else { other / leader };
         let changed = std::mem::replace(&mut self.challenger_leads, ratio * self.margin < 1.0) != self.challenger_leads;
-        self.rest = if changed { self.rests.start } else { (self.rest * 4).min(self.rests.end) };
+        let growth = if (0.8..1.25).contains(&(ratio * self.margin)) { 4 } else { 32 };
+        self.rest = ((if changed { self.rests.start } else { self.rest }) * growth).min(self.rests.end);
         (self.until_heat, self.timed) = (self.rest, 0);
         Some(ratio)
     }

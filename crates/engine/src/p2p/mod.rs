@@ -54,7 +54,7 @@ pub(crate) struct State {
     conversations: PerPeer<Conversation>,
     /// Peers whose outbox holds something.
     busy: Vec<Peer>,
-    last_offer: Option<RequestId>,
+    load: rendezvous::Load,
     credit: credit::Credit,
     device: device::Work,
 }

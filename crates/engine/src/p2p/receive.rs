@@ -155,9 +155,10 @@ impl Engine {
     /// # Safety
     /// `bytes` is readable for `len`.
     #[inline(always)]
-    pub(super) unsafe fn land(&mut self, id: RequestId, at: u64, bytes: *const u8, len: usize) -> Result<()> {
+    pub(crate) unsafe fn land(&mut self, id: RequestId, at: u64, bytes: *const u8, len: usize) -> Result<()> {
         let Some(request) = self.p2p.requests.pending(id) else { return Ok(()) };
         let total = request.status.len;
+        let volume = if request.partner == RequestId::DONE { total } else { self.p2p.load.incoming.max(total) };
         let len = total.saturating_sub(at).min(len as u64) as usize;
         if len != 0 && !request.buffer.is_on_host() {
             // SAFETY: the caller's promise.
@@ -165,7 +166,7 @@ impl Engine {
         }
         if len != 0 {
             // SAFETY: the buffer is on the host, and `status.len` is within it.
-            unsafe { request.buffer.write_piece(at, bytes, len, total) };
+            unsafe { request.buffer.write_piece(at, bytes, len, volume) };
         }
         request.remaining -= len as u64;
         if request.remaining == 0 {

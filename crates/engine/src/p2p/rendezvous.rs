@@ -15,12 +15,27 @@ use bytemuck::Zeroable;
 use rankwire_ring::Header;
 use std::ops::Range;
 
+/// What else this rank is moving, as far as the latest offers each way show.
+#[derive(Default)]
+pub(crate) struct Load {
+    offered: Option<RequestId>,
+    accepted: Option<RequestId>,
+    /// The bytes accepted since a moment when none were in flight. Together they may exceed the cache.
+    pub incoming: u64,
+}
+
 impl Engine {
+    /// The other end of a request that has not ended.
+    fn pending_peer(&mut self, id: Option<RequestId>) -> Option<Peer> {
+        Some(self.p2p.requests.pending(id?)?.peer)
+    }
+
     pub(super) fn offer(&mut self, id: RequestId, envelope: Header) -> Result<Envelope> {
-        self.p2p.last_offer = Some(id);
+        let earlier = self.p2p.load.offered.replace(id);
+        let is_busy = self.pending_peer(earlier).is_some_and(|peer| peer != self.p2p.requests[id].peer);
         let Request { buffer, .. } = &self.p2p.requests[id];
         let address = buffer.contiguous().filter(|_| buffer.is_on_host()).unwrap_or(0) as u64;
-        let flags = if self.bulk(id, id).is_some() { Offer::BULK } else { 0 };
+        let flags = if self.bulk(id, id).is_some() { Offer::BULK } else { 0 } | if is_busy { Offer::BUSY } else { 0 };
         let mut offer = Offer { len: buffer.len(), address, request: id, flags, ..Offer::zeroed() };
         let (exposure, ticket) =
             if buffer.is_on_host() { (Vec::new(), None) } else { self.offer_device(id, &mut offer)? };
@@ -33,6 +48,9 @@ impl Engine {
         let request = &mut self.p2p.requests[id];
         request.partner = offer.request;
         let (peer, len, on_host) = (request.peer, request.remaining, request.buffer.is_on_host());
+        let earlier = self.p2p.load.accepted.replace(id);
+        let also_from = self.pending_peer(earlier);
+        self.p2p.load.incoming = len + also_from.map_or(0, |_| self.p2p.load.incoming);
         if len < offer.len || len == 0 {
             self.tell(
                 peer,
@@ -49,7 +67,14 @@ impl Engine {
         } else if !on_host || offer.flags & Offer::ON_DEVICE != 0 {
             self.accept_device(id, offer, tail).or_else(|error| self.fail(id, error))
         } else if self.prefers_single_copy(id, offer) {
-            self.single_copy(id, offer)
+            // Whichever end has less to do copies. A sender that shares a core would only delay its part.
+            let is_exchange = self.pending_peer(self.p2p.load.offered).is_some();
+            let ours = match also_from {
+                _ if is_exchange || offer.flags & Offer::BUSY != 0 || self.is_crowded() => len,
+                Some(other) if other != peer => 0,
+                _ => (len / 2) & !4095,
+            };
+            self.single_copy(id, offer, ours)
         } else {
             self.ask(id, method::STREAM, 0..len)
         }

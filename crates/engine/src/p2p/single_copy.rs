@@ -1,4 +1,4 @@
-//! Copying a host message straight between the two processes, each doing half if both are free to.
+//! Copying a host message straight between the two processes.
 //!
 //! The kernel must pin every page, which on some machines costs more than the second copy that it saves.
 
@@ -70,14 +70,15 @@ impl Engine {
         self.record(Finding { remedy, ..Finding::fails(CAPABILITY, Some(peer), reason, FALLBACK) });
     }
 
-    pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer) -> Result<()> {
+    /// Reads the first `mine` bytes, and asks the sender to write the rest.
+    pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer, mine: u64) -> Result<()> {
         let request = &self.p2p.requests[id];
         let (peer, len, to) = (request.peer, request.remaining, request.buffer.contiguous().unwrap_or(0));
-        // A sender that shares a core would only delay its half; in an exchange it has a message of its own to read.
-        let is_exchange = self.p2p.last_offer.is_some_and(|send| self.p2p.requests.pending(send).is_some());
-        let mine = if is_exchange || self.is_crowded() { len } else { (len / 2) & !4095 };
         if mine < len {
             self.ask(id, method::WRITE, mine..len)?;
+        }
+        if mine == 0 {
+            return Ok(());
         }
         // SAFETY: the receive buffer is one host run of at least `len` bytes.
         if self.copy_across(peer, |pid| unsafe { cross_copy::read(pid, offer.address, to as *mut u8, mine as usize) }) {

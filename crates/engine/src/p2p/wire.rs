@@ -57,6 +57,8 @@ impl Offer {
     pub const EXPOSED: u32 = 2;
     /// The network can take the bytes where they are.
     pub const BULK: u32 = 4;
+    /// The sender has an offer out to another rank too.
+    pub const BUSY: u32 = 8;
 }
 
 /// Followed by an `Exposure` for a device write.

@@ -14,7 +14,7 @@ use crate::{Kernel, Result};
 fn choose(op: Op, basic: Basic, low_bits: u64) -> Option<(Kernel, u64)> {
     use Basic::*;
     if matches!(op, Op::Band | Op::Bor | Op::Bxor) {
-        return Some(if low_bits % 4 == 0 { (Kernel::ReduceInt32, 4) } else { (Kernel::ReduceInt8, 1) });
+        return Some(if low_bits.is_multiple_of(4) { (Kernel::ReduceInt32, 4) } else { (Kernel::ReduceInt8, 1) });
     }
     Some(match if op == Op::Sum { basic.component() } else { basic } {
         I8 | U8 | Bool => (Kernel::ReduceInt8, 1),

@@ -31,9 +31,11 @@ pub enum Stream {
     GoesOn,
 }
 
+type Queued = Box<dyn FnOnce(&mut Mpi) -> Result<()>>;
+
 struct Entry {
     turn: Turn,
-    call: Box<dyn FnOnce(&mut Mpi) -> Result<()>>,
+    call: Queued,
     /// Whose handler hears of an error, unless a thread is waiting for this request.
     comm: CommRef,
     awaited: Option<RequestId>,

@@ -179,10 +179,12 @@ impl Engine {
         let area = self.p2p.conversations.entry(peer).relay.theirs.insert(area);
         let from = host_cell(area, block.cell, block.len);
         pin(&mut self.gpus, area, to.place());
-        let Some(ticket) = self.copy_buffer(to, &from)? else {
-            self.advance(id, block.len);
-            return Ok(false);
-        };
+        if to.is_on_host() {
+            // SAFETY: the cell holds the block, and is ours until it is freed.
+            return unsafe { self.land(id, block.start, from.first_byte() as *const u8, block.len as usize) }
+                .map(|()| false);
+        }
+        let Some(ticket) = self.copy_buffer(to, &from)? else { return Ok(false) };
         self.after(
             ticket,
             id,
