@@ -1,25 +1,52 @@
-//! The CPU quota that cgroups, version 1 or 2, put on this process.
+//! The CPU quota and the memory limit that cgroups, version 1 or 2, put on this process.
 
 use std::fs::read_to_string;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+const ROOT: &str = "/sys/fs/cgroup";
+
+/// Reads one group's limit, if it has one.
+type Limit = fn(&Path) -> Option<f64>;
 
 /// How many cores' worth of time this process's group may use, if it is limited.
 pub fn cpu_quota() -> Option<f64> {
-    quota_under(Path::new("/sys/fs/cgroup"), &read_to_string("/proc/self/cgroup").unwrap_or_else(|_| "0::/".into()))
+    quota_under(Path::new(ROOT), &membership())
 }
 
-/// The tightest quota from our group up to the root. A container may see its own group as that root.
+/// How many bytes this process's group may use, if it is limited.
+pub fn memory_limit() -> Option<u64> {
+    memory_under(Path::new(ROOT), &membership())
+}
+
+fn membership() -> String {
+    read_to_string("/proc/self/cgroup").unwrap_or_else(|_| "0::/".into())
+}
+
 fn quota_under(root: &Path, membership: &str) -> Option<f64> {
-    let quotas = membership.lines().filter_map(|line| {
+    tightest(root, membership, "cpu", [version_1, version_2])
+}
+
+fn memory_under(root: &Path, membership: &str) -> Option<u64> {
+    fn bytes(file: PathBuf) -> Option<f64> {
+        read_to_string(file).ok()?.trim().parse().ok()
+    }
+    let limits: [Limit; 2] =
+        [|group| bytes(group.join("memory.limit_in_bytes")), |group| bytes(group.join("memory.max"))];
+    tightest(root, membership, "memory", limits).map(|bytes| bytes as u64)
+}
+
+/// The tightest limit from our group up to the root. A container may see its own group as that root.
+fn tightest(root: &Path, membership: &str, controller: &str, [version_1, version_2]: [Limit; 2]) -> Option<f64> {
+    let limits = membership.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (mount, read): (_, fn(&Path) -> Option<f64>) = match controllers {
+        let (mount, read) = match controllers {
             "" => (root.to_owned(), version_2),
-            _ if controllers.split(',').any(|name| name == "cpu") => (root.join("cpu"), version_1),
+            _ if controllers.split(',').any(|name| name == controller) => (root.join(controller), version_1),
             _ => return None,
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(|up| read(&mount.join(up))).reduce(f64::min)
     });
-    quotas.reduce(f64::min)
+    limits.reduce(f64::min)
 }
 
 fn version_1(group: &Path) -> Option<f64> {
@@ -41,14 +68,26 @@ mod tests {
     use super::*;
 
     fn quota(files: &[(&str, &str)], membership: &str) -> Option<f64> {
+        in_tree(files, |root| quota_under(root, membership))
+    }
+
+    fn in_tree<T>(files: &[(&str, &str)], read: impl Fn(&Path) -> T) -> T {
         let root = std::env::temp_dir().join(format!("cgroup-{}", crate::process::random()));
         for (name, text) in files {
             std::fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
             std::fs::write(root.join(name), text).unwrap();
         }
-        let quota = quota_under(&root, membership);
+        let found = read(&root);
         std::fs::remove_dir_all(root).unwrap();
-        quota
+        found
+    }
+
+    #[test]
+    fn a_memory_limit_is_found_in_either_version() {
+        let files =
+            [("a/memory.max", "max\n"), ("memory.max", "1073741824\n"), ("memory/memory.limit_in_bytes", "4096\n")];
+        let limits = in_tree(&files, |root| ["0::/a", "3:memory:/x", "4:cpu:/"].map(|line| memory_under(root, line)));
+        assert_eq!(limits, [Some(1 << 30), Some(4096), None]);
     }
 
     #[test]

@@ -17,10 +17,11 @@ pub fn longest_file() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
-/// Memory and swap together, in bytes.
+/// Memory and swap together, or the limit of this process's cgroup if that is lower.
 pub fn total_memory() -> u64 {
     let info = rustix::system::sysinfo();
-    (info.totalram + info.totalswap) as u64 * u64::from(info.mem_unit)
+    let machine = (info.totalram + info.totalswap) as u64 * u64::from(info.mem_unit);
+    machine.min(crate::cgroup::memory_limit().unwrap_or(u64::MAX))
 }
 
 /// A sparse file in memory.

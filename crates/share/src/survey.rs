@@ -137,7 +137,7 @@ fn site(device: &Device, node: u64, rank: u32) -> Result<Site> {
 fn available_host_memory() -> Option<u64> {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;
     let kib: u64 = text.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kib << 10)
+    Some(rankwire_os::memory::total_memory().min(kib << 10))
 }
 
 /// The root's count, once all terms are seen to match.

@@ -41,6 +41,7 @@ int main(void) {
                                      MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &made);
     check_and_free(&made, their_count, theirs);
 
+#ifdef RANKWIRE /* MPICH's wheel cannot open a port. */
     /* Or through a port, which across hosts is on the last one. */
     char port[MPI_MAX_PORT_NAME];
     int owner = size - 1, accepts = side == owner % 2;
@@ -49,6 +50,7 @@ int main(void) {
     (accepts ? MPI_Comm_accept : MPI_Comm_connect)(port, MPI_INFO_NULL, accepts ? our_count - 1 : 0, half, &made);
     check_and_free(&made, their_count, theirs);
     if (rank == owner) MPI_Close_port(port);
+#endif
     check_and_free(&inter, their_count, theirs);
     MPI_Finalize();
 }

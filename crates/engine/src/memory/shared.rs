@@ -79,7 +79,7 @@ impl Slice {
     pub fn allocate(self: &Rc<Self>, bytes: u64) -> Result<SharedMemory> {
         // Reserving more than the machine has would call the out-of-memory killer, not fail.
         if bytes > 1 << 26 && bytes > rankwire_os::memory::total_memory() {
-            return Err(no_memory(bytes, "the machine has less memory than that"));
+            return Err(no_memory(bytes, "the machine or container has less memory than that"));
         }
         let len = bytes.max(1).next_multiple_of(page_size() as u64);
         let offset = self.free.borrow_mut().take(len);
