@@ -12,10 +12,11 @@ impl Function {
         }
         let mut forms = vec![Self { form: Some(Form::Blocking), ..self.clone() }];
         self.parameters.pop_if(|last| last.meaning == "status");
-        if self.has("nonblocking") {
+        if let Some(letter) = self.flag("nonblocking") {
+            let letter = if letter.is_empty() { "I" } else { letter };
             let name = match self.name.strip_prefix("MPI_File_") {
                 Some(access) => format!("MPI_File_i{access}"),
-                None => format!("MPI_I{}", unprefixed(&self.name).to_lowercase()),
+                None => format!("MPI_{letter}{}", unprefixed(&self.name).to_lowercase()),
             };
             forms.push(self.with_request(name, Form::Nonblocking));
         }

@@ -1,4 +1,4 @@
-//! Put, get and the atomic operations.
+//! Put, get and the atomic operations, with and without a request.
 
 use rankwire_datatype::{Named, Op};
 use rankwire_rma::{Issued, Target};
@@ -27,7 +27,7 @@ fn target<'a>(win: &WinRef, (rank, displacement, count, datatype): Remote<'a>) -
 }
 
 #[inline(always)]
-fn issue(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Remote) -> Result<Issued> {
+fn start(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Remote) -> Result<Issued> {
     let Some(target) = target(win, remote)? else { return Ok(Issued::default()) };
     let buffer = |mpi: &mut Mpi, (address, count, datatype): Local| mpi.buffer(address, count, datatype);
     match access {
@@ -43,9 +43,12 @@ fn issue(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Rem
     }
 }
 
-fn issue_with_request(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Remote) -> Result<Request> {
-    let id = issue(mpi, win, access, origin, remote)?.request(mpi)?;
-    Ok(mpi.request(id, win))
+#[inline(always)]
+fn issue(mpi: &mut Mpi, win: &WinRef, access: Access, origin: Local, remote: Remote, how: How) -> Result<()> {
+    let issued = start(mpi, win, access, origin, remote)?;
+    let How::Nonblocking(request) = how else { return Ok(()) };
+    let id = issued.request(mpi)?;
+    request.set(mpi.request(id, win))
 }
 
 #[inline]
@@ -71,11 +74,6 @@ fn check_elements(local: &TypeRef, target: &TypeRef) -> Result<()> {
     Err(Error::new(ErrorClass::Type, message))
 }
 
-/// The origin's datatype means nothing with `MPI_NO_OP`, and may be null then.
-fn origin_type(datatype: &Later<TypeRef>, mpi: &Mpi, op: &OpRef, otherwise: &TypeRef) -> Result<TypeRef> {
-    if matches!(**op, OpObject::Predefined(Op::NoOp)) { Ok(otherwise.clone()) } else { datatype.get(mpi) }
-}
-
 pub fn put(
     mpi: &mut Mpi,
     origin: Address,
@@ -86,30 +84,9 @@ pub fn put(
     target_count: u64,
     target_type: TypeRef,
     win: WinRef,
+    how: How,
 ) -> Result<()> {
-    issue(mpi, &win, Access::Put, (origin, count, &datatype), (rank, displacement, target_count, &target_type))
-        .map(drop)
-}
-
-pub fn rput(
-    mpi: &mut Mpi,
-    origin: Address,
-    count: usize,
-    datatype: TypeRef,
-    rank: Rank,
-    displacement: i64,
-    target_count: u64,
-    target_type: TypeRef,
-    win: WinRef,
-    request: Out<Request>,
-) -> Result<()> {
-    request.set(issue_with_request(
-        mpi,
-        &win,
-        Access::Put,
-        (origin, count, &datatype),
-        (rank, displacement, target_count, &target_type),
-    )?)
+    issue(mpi, &win, Access::Put, (origin, count, &datatype), (rank, displacement, target_count, &target_type), how)
 }
 
 pub fn get(
@@ -122,30 +99,9 @@ pub fn get(
     target_count: u64,
     target_type: TypeRef,
     win: WinRef,
+    how: How,
 ) -> Result<()> {
-    issue(mpi, &win, Access::Get, (origin, count, &datatype), (rank, displacement, target_count, &target_type))
-        .map(drop)
-}
-
-pub fn rget(
-    mpi: &mut Mpi,
-    origin: Address,
-    count: usize,
-    datatype: TypeRef,
-    rank: Rank,
-    displacement: i64,
-    target_count: u64,
-    target_type: TypeRef,
-    win: WinRef,
-    request: Out<Request>,
-) -> Result<()> {
-    request.set(issue_with_request(
-        mpi,
-        &win,
-        Access::Get,
-        (origin, count, &datatype),
-        (rank, displacement, target_count, &target_type),
-    )?)
+    issue(mpi, &win, Access::Get, (origin, count, &datatype), (rank, displacement, target_count, &target_type), how)
 }
 
 pub fn accumulate(
@@ -159,37 +115,10 @@ pub fn accumulate(
     target_type: TypeRef,
     op: OpRef,
     win: WinRef,
+    how: How,
 ) -> Result<()> {
-    issue(
-        mpi,
-        &win,
-        Access::Accumulate(&op, None),
-        (origin, count, &datatype),
-        (rank, displacement, target_count, &target_type),
-    )
-    .map(drop)
-}
-
-pub fn raccumulate(
-    mpi: &mut Mpi,
-    origin: Address,
-    count: usize,
-    datatype: TypeRef,
-    rank: Rank,
-    displacement: i64,
-    target_count: u64,
-    target_type: TypeRef,
-    op: OpRef,
-    win: WinRef,
-    request: Out<Request>,
-) -> Result<()> {
-    request.set(issue_with_request(
-        mpi,
-        &win,
-        Access::Accumulate(&op, None),
-        (origin, count, &datatype),
-        (rank, displacement, target_count, &target_type),
-    )?)
+    let access = Access::Accumulate(&op, None);
+    issue(mpi, &win, access, (origin, count, &datatype), (rank, displacement, target_count, &target_type), how)
 }
 
 pub fn get_accumulate(
@@ -206,37 +135,13 @@ pub fn get_accumulate(
     target_type: TypeRef,
     op: OpRef,
     win: WinRef,
+    how: How,
 ) -> Result<()> {
-    let datatype = origin_type(&datatype, mpi, &op, &result_type)?;
+    // The origin's datatype means nothing with `MPI_NO_OP`, and may be null then.
+    let datatype =
+        if matches!(*op, OpObject::Predefined(Op::NoOp)) { result_type.clone() } else { datatype.get(mpi)? };
     let access = Access::Accumulate(&op, Some((result, result_count, &result_type)));
-    issue(mpi, &win, access, (origin, count, &datatype), (rank, displacement, target_count, &target_type)).map(drop)
-}
-
-pub fn rget_accumulate(
-    mpi: &mut Mpi,
-    origin: Address,
-    count: usize,
-    datatype: Later<TypeRef>,
-    result: Address,
-    result_count: usize,
-    result_type: TypeRef,
-    rank: Rank,
-    displacement: i64,
-    target_count: u64,
-    target_type: TypeRef,
-    op: OpRef,
-    win: WinRef,
-    request: Out<Request>,
-) -> Result<()> {
-    let datatype = origin_type(&datatype, mpi, &op, &result_type)?;
-    let access = Access::Accumulate(&op, Some((result, result_count, &result_type)));
-    request.set(issue_with_request(
-        mpi,
-        &win,
-        access,
-        (origin, count, &datatype),
-        (rank, displacement, target_count, &target_type),
-    )?)
+    issue(mpi, &win, access, (origin, count, &datatype), (rank, displacement, target_count, &target_type), how)
 }
 
 pub fn fetch_and_op(
@@ -250,7 +155,7 @@ pub fn fetch_and_op(
     win: WinRef,
 ) -> Result<()> {
     let access = Access::Accumulate(&op, Some((result, 1, &datatype)));
-    issue(mpi, &win, access, (origin, 1, &datatype), (rank, displacement, 1, &datatype)).map(drop)
+    start(mpi, &win, access, (origin, 1, &datatype), (rank, displacement, 1, &datatype)).map(drop)
 }
 
 pub fn compare_and_swap(
