@@ -104,11 +104,12 @@ impl Requests {
         if complete { self.report_all(mpi, statuses) } else { Ok(()) }
     }
 
-    /// Makes progress, until a request is complete if this is a wait. False if none is active.
+    fn has_complete(&self, mpi: &Mpi) -> Result<bool> {
+        Ok(self.next(mpi, 0, true)?.is_some())
+    }
+
+    /// While none is complete: makes progress, until one is if this is a wait. False if none is active.
     fn advance(&self, mpi: &mut Mpi) -> Result<bool> {
-        if self.next(mpi, 0, true)?.is_some() {
-            return Ok(true);
-        }
         if self.verb != Verb::Wait {
             let any_pending = self.next(mpi, 0, false)?.is_some();
             return mpi.poll().map(|()| any_pending);
@@ -122,7 +123,7 @@ impl Requests {
     }
 
     fn any(&self, mpi: &mut Mpi, which: Out<usize>, flag: Option<Out<bool>>, status: StatusOut) -> Result<()> {
-        let (any_active, found) = (self.advance(mpi)?, self.next(mpi, 0, true)?);
+        let (any_active, found) = (self.has_complete(mpi)? || self.advance(mpi)?, self.next(mpi, 0, true)?);
         which.set_or_undefined(found.map(|(index, _)| index))?;
         flag.map_or(Ok(()), |flag| flag.set(found.is_some() || !any_active))?;
         if !any_active {
@@ -132,7 +133,8 @@ impl Requests {
     }
 
     fn some(&self, mpi: &mut Mpi, outcount: Out<usize>, indices: Array<usize>, statuses: StatusOut) -> Result<()> {
-        let any_active = self.advance(mpi)?;
+        // A request that is complete at every call must not starve the others.
+        let any_active = if self.has_complete(mpi)? { mpi.poll().map(|()| true)? } else { self.advance(mpi)? };
         let (mut outcomes, mut start, mut found) = (Outcomes { statuses, first_failure: None }, 0, 0);
         while let Some((index, live)) = self.next(mpi, start, true)? {
             indices.set(found, index)?;
