@@ -33,23 +33,6 @@ impl Mpi {
         Self { call, abi, large, blamed: Handle(0), callback_code: 0 }
     }
 
-    /// For a call that needs no engine. Every program's first call is one, so it makes the predefined objects.
-    pub(crate) fn anytime(form: Form, name: &'static str) -> Self {
-        let mpi = Self::enter(form, name);
-        mpi.predefine_objects();
-        mpi
-    }
-
-    pub(crate) fn predefine_objects(&self) {
-        static DONE: Gated<bool> = Gated::new(false);
-        if !std::mem::replace(&mut *DONE.borrow(self), true) {
-            crate::errors::predefine(self);
-            crate::chapters::datatypes::predefine(self);
-            crate::chapters::operators::predefine(self);
-            crate::chapters::environment::start::predefine(self);
-        }
-    }
-
     #[inline(always)]
     pub fn is_in_place(&self, address: Address) -> bool {
         address.0 as i64 == self.abi.IN_PLACE

@@ -12,9 +12,10 @@ mod args;
 mod buffers;
 // The standard decides how many parameters a function has.
 #[allow(clippy::too_many_arguments)]
-pub mod chapters;
+mod chapters;
 #[allow(unsafe_code)]
 mod context;
+pub mod entries;
 mod errors;
 mod objects;
 #[allow(unsafe_code)]
@@ -23,20 +24,8 @@ mod requests;
 
 pub use abi::{Abi, Form, MPICH, STANDARD};
 
-#[doc(hidden)]
-#[allow(unsafe_code, unsafe_op_in_unsafe_fn, non_snake_case, unused_variables, unused_imports, clippy::all)]
-pub mod entries {
-    use crate::abi::Form;
-    use crate::args::{Arg, FromArg, Parameter};
-    use crate::chapters::tool;
-    use crate::errors::{Culprit, error_code};
-    use crate::prelude::*;
-
-    include!(concat!(env!("OUT_DIR"), "/entries.rs"));
-}
-
 /// What a chapter uses.
-pub mod prelude {
+mod prelude {
     pub use rankwire_engine::{Buffer, Engine, Error, ErrorClass, RequestId, Result};
 
     pub use crate::abi::Abi;

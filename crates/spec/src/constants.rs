@@ -5,7 +5,7 @@ use crate::{Abi, Constant, Spec, Value, camel_case, unprefixed};
 const BOTH: [Abi; 2] = [Abi::Mpich, Abi::Standard];
 
 impl Spec {
-    pub fn rust_constants(&self) -> String {
+    pub(crate) fn rust_constants(&self) -> String {
         let shared = |constant: &&Constant| BOTH.iter().all(|abi| number(constant, *abi).is_some());
         let is_identifier = |constant: &&Constant| unprefixed(&constant.name).starts_with(char::is_alphabetic);
         let fields: Vec<_> = self.constants.iter().filter(shared).filter(is_identifier).collect();

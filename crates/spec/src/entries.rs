@@ -131,7 +131,11 @@ fn arguments(function: &Function) -> Vec<String> {
     let how = match form {
         Form::Blocking => format!("How::Blocking({})", status.as_deref().unwrap_or("StatusOut::ignored(form.abi)")),
         Form::Nonblocking => format!("How::Nonblocking({request})"),
-        Form::Persistent => format!("How::Persistent({}, {request})", take("info").as_deref().unwrap_or("None")),
+        Form::Persistent => {
+            // No hint changes a persistent collective, so its info is only checked.
+            let info = take("info").unwrap_or("None".into());
+            format!("{{ let _: Option<InfoRef> = {info}; How::Persistent({request}) }}")
+        }
     };
     values.push(how);
     values

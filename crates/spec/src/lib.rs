@@ -97,7 +97,7 @@ fn repository() -> &'static Path {
 }
 
 /// The folder that holds the table.
-pub fn folder() -> PathBuf {
+fn folder() -> PathBuf {
     repository().join("spec")
 }
 

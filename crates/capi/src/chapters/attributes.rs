@@ -96,7 +96,7 @@ pub fn set_name(mpi: &mut Mpi, object: AnyRef, name: String) -> Result<()> {
     object.name.replace(name.into());
     // Stall reports use the name too.
     if let Some(comm) = CommRef::find(mpi, object.handle.get()).filter(|_| object.kind == Kind::Comm) {
-        comm.channel().label.replace(name.into());
+        comm.set_name(name);
     }
     Ok(())
 }

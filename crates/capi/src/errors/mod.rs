@@ -3,13 +3,13 @@
 mod classes;
 mod codes;
 
+use rankwire_comm::job;
 use rankwire_engine::{Error, ErrorClass, Result};
 
 pub use codes::codes;
 
 use crate::abi::Form;
 use crate::args::Callback;
-use crate::chapters::communicators::runtime;
 use crate::context::{Gated, Mpi};
 use crate::objects::{AnyRef, ErrhandlerRef, Handle, Holds, Kind, Object, kind};
 
@@ -129,12 +129,12 @@ impl Mpi {
         code
     }
 
-    #[cold]
-    pub(crate) fn refuse_without_engine(&mut self) -> i32 {
-        self.predefine_objects();
-        let when =
-            if crate::chapters::environment::start::has_ended() { "after MPI_Finalize" } else { "before MPI_Init" };
-        self.raise(Culprit::Nobody, Error::new(ErrorClass::Other, format!("it was called {when}")))
+    /// Ends the job, which may not have been joined.
+    pub(crate) fn abort(&mut self, code: i32, message: &str) -> ! {
+        let speaker = job().map_or("rankwire".into(), |job| format!("rank {}", job.rank()));
+        let abort = || rankwire_comm::abort(code, &format!("{speaker}: {message}"));
+        // With no job the program's exit handlers run, and they may call MPI.
+        if job().is_some() { abort() } else { self.outside(abort) }
     }
 
     pub(crate) fn call_errhandler(&mut self, handler: &Errhandler, subject: Handle, mut code: i32) {
@@ -147,7 +147,7 @@ impl Mpi {
             Errhandler::Abort => {
                 let text = codes().text(self.abi, code).ok().filter(|text| !text.is_empty());
                 let status = codes().class(self.abi, code).unwrap_or(code);
-                runtime::abort(self, status, &text.unwrap_or_else(|| format!("{}: error code {code}", self.name())))
+                self.abort(status, &text.unwrap_or_else(|| format!("{}: error code {code}", self.name())))
             }
         }
     }

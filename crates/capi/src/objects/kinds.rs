@@ -18,14 +18,15 @@ macro_rules! kinds {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Kind { $($kind,)* }
 
-        /// Each kind as a type.
+        /// Each kind that has a [`Ref`], as a type.
         pub mod kind {
-            $(
+            $($(
+                #[doc = concat!("What a `", stringify!($reference), "` refers to.")]
                 pub enum $kind {}
                 impl super::IsKind for $kind {
                     const KIND: super::Kind = super::Kind::$kind;
                 }
-            )*
+            )?)*
         }
 
         $($(pub type $reference = Ref<kind::$kind>;)?)*

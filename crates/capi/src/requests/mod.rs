@@ -14,7 +14,7 @@ use rankwire_engine::{Engine, RequestId, Result, Status};
 use crate::abi::Abi;
 use crate::args::{IntoArg, Out, RawStatus, StatusOut};
 use crate::context::{Gated, Mpi};
-use crate::objects::{Handle, Holds, InfoRef, KIND_SHIFT, Kind, Ref, SLOT_BITS, Table, exhausted, invalid};
+use crate::objects::{Handle, Holds, KIND_SHIFT, Kind, Ref, SLOT_BITS, Table, exhausted, invalid};
 
 /// The top bits of a handle that holds an engine's id. No kind of object has them.
 const PLAIN: u32 = 0b11111;
@@ -173,7 +173,7 @@ impl StatusOut {
 pub enum How {
     Blocking(StatusOut),
     Nonblocking(Out<Request>),
-    Persistent(Option<InfoRef>, Out<Request>),
+    Persistent(Out<Request>),
 }
 
 impl How {
@@ -185,7 +185,7 @@ impl How {
         mut start: impl FnMut(&mut Engine) -> Result<RequestId> + 'static,
     ) -> Result<()> {
         let id = match self {
-            Self::Persistent(..) => mpi.persistent_request(owner.handle().0, start)?,
+            Self::Persistent(_) => mpi.persistent_request(owner.handle().0, start)?,
             _ => start(mpi)?,
         };
         self.deliver(mpi, owner, id)
@@ -199,7 +199,7 @@ impl How {
                 status.set(&completion.status);
                 completion.into_result().map(drop)
             }
-            Self::Nonblocking(request) | Self::Persistent(_, request) => request.set(mpi.request(id, owner)),
+            Self::Nonblocking(request) | Self::Persistent(request) => request.set(mpi.request(id, owner)),
         }
     }
 }

@@ -16,7 +16,7 @@ fn perform(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Res
     let request = match how {
         How::Blocking(_) => return comm.collectives().run(mpi, &operation),
         How::Nonblocking(_) => comm.collectives().start(mpi, operation)?,
-        How::Persistent(..) => comm.collectives().persistent(mpi, operation)?,
+        How::Persistent(_) => comm.collectives().persistent(mpi, operation)?,
     };
     how.deliver(mpi, comm, request)
 }

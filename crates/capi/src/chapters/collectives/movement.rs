@@ -1,5 +1,4 @@
 //! Broadcast, and the collectives in which every rank sends to every other.
-#![allow(clippy::too_many_arguments, reason = "the standard's signatures")]
 
 use rankwire_coll::{Operation, Root};
 

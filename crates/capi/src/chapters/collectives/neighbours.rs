@@ -1,5 +1,4 @@
 //! The collectives among a topology's neighbours.
-#![allow(clippy::too_many_arguments, reason = "the standard's signatures")]
 
 use rankwire_coll::{Blocks, Operation};
 

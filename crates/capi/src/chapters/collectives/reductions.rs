@@ -1,5 +1,4 @@
 //! The collectives that combine data, and `MPI_Reduce_local`.
-#![allow(clippy::too_many_arguments, reason = "the standard's signatures")]
 
 use rankwire_coll::{Blocks, Operation, Operator, Root};
 

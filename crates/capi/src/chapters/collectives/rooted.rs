@@ -1,5 +1,4 @@
 //! Gathers and scatters.
-#![allow(clippy::too_many_arguments, reason = "the standard's signatures")]
 
 use rankwire_coll::{Blocks, Operation, Root};
 

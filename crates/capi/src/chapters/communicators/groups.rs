@@ -13,7 +13,7 @@ impl Holds for kind::Group {
 
 impl Out<GroupRef> {
     /// Stores a group that belongs to the same session as `parent`. Every empty one is `MPI_GROUP_EMPTY`.
-    pub(super) fn set_derived<K: Holds>(&self, mpi: &Mpi, parent: &Ref<K>, group: Group) -> Result<()> {
+    pub fn set_derived<K: Holds>(&self, mpi: &Mpi, parent: &Ref<K>, group: Group) -> Result<()> {
         if group.size() == 0 {
             return self.cast::<Handle>().set(mpi.abi.GROUP_EMPTY);
         }

@@ -6,10 +6,10 @@ pub(crate) mod runtime;
 pub mod sessions;
 pub mod topologies;
 
-pub use rankwire_comm::Communicator;
-use rankwire_comm::{Likeness, Resource, Sharing};
+use rankwire_comm::{Communicator, Likeness, Resource, Sharing};
 use rankwire_engine as engine;
 
+use super::environment::add_memory_kinds;
 use crate::prelude::*;
 
 const RESOURCE_KEY: &str = "mpi_hw_resource_type";
@@ -101,7 +101,7 @@ pub fn comm_set_info(_: &mut Mpi, comm: CommRef, info: Info) -> Result<()> {
 
 pub fn comm_get_info(mpi: &mut Mpi, comm: CommRef, used: Out<InfoRef>) -> Result<()> {
     let mut info: Info = comm.hints().into_iter().collect();
-    sessions::add_memory_kinds(&mut info);
+    add_memory_kinds(&mut info);
     used.set(InfoRef::from_info(mpi, info))
 }
 

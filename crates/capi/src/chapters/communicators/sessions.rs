@@ -1,10 +1,10 @@
 //! Sessions and their process sets.
 
+use rankwire_comm::Model;
 use rankwire_comm::groups::{PROCESS_SETS, process_set};
-use rankwire_comm::{Model, ThreadLevel};
 
 use super::runtime;
-use crate::chapters::environment::{query_cuda_support, query_hip_support, start::thread_levels};
+use crate::chapters::environment::{add_memory_kinds, start::thread_levels};
 use crate::prelude::*;
 
 pub struct Session {
@@ -15,13 +15,6 @@ impl Holds for kind::Session {
     type Payload = Session;
 }
 
-/// Says which kinds of memory may be passed as buffers.
-pub(crate) fn add_memory_kinds(info: &mut Info) {
-    let kinds = [("mpi", true), ("system", true), ("cuda", query_cuda_support()), ("rocm", query_hip_support())];
-    let kinds: Vec<_> = kinds.into_iter().filter_map(|(kind, is_taken)| is_taken.then_some(kind)).collect();
-    info.set("mpi_memory_alloc_kinds", kinds.join(","));
-}
-
 pub fn session_init(mpi: &mut Mpi, info: Info, handler: Option<ErrhandlerRef>, session: Out<SessionRef>) -> Result<()> {
     handler.iter().try_for_each(|handler| handler.check_suits(Kind::Session))?;
     let wanted = info.get("thread_level").unwrap_or("MPI_THREAD_MULTIPLE");
@@ -29,10 +22,7 @@ pub fn session_init(mpi: &mut Mpi, info: Info, handler: Option<ErrhandlerRef>, s
         let problem = format!("thread_level is {wanted:?}: use the name of a level, such as MPI_THREAD_SINGLE");
         return Err(Error::new(ErrorClass::InfoValue, problem));
     };
-    runtime::start(
-        mpi,
-        if level == mpi.abi.THREAD_MULTIPLE { ThreadLevel::Multiple } else { ThreadLevel::Serialized },
-    )?;
+    runtime::start(mpi, level)?;
     let made = SessionRef::create(mpi, Session { thread_level });
     handler.into_iter().for_each(|handler| made.set_errhandler(handler));
     session.set(made)

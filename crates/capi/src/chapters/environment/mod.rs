@@ -57,6 +57,13 @@ pub fn gpu_query_support(abi: &Abi, kind: i32, supported: Out<bool>) -> Result<(
     supported.set(one_of(&queries, kind, "gpu_type", "MPIX_GPU_SUPPORT_")?())
 }
 
+/// Says which kinds of memory may be passed as buffers.
+pub(crate) fn add_memory_kinds(info: &mut Info) {
+    let kinds = [("mpi", true), ("system", true), ("cuda", query_cuda_support()), ("rocm", query_hip_support())];
+    let kinds: Vec<_> = kinds.into_iter().filter_map(|(kind, is_taken)| is_taken.then_some(kind)).collect();
+    info.set("mpi_memory_alloc_kinds", kinds.join(","));
+}
+
 /// A cache line.
 const ALIGNMENT: usize = 64;
 

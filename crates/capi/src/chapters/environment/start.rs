@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rankwire_comm::{Model, job};
 use rankwire_os::process::{host_name, thread_token};
 
 use crate::chapters::communicators::runtime;
@@ -62,8 +63,8 @@ pub(crate) fn job_attribute(mpi: &Mpi, key: i32) -> Option<i64> {
         _ if key == abi.IO => abi.ANY_SOURCE,
         _ if key == abi.WTIME_IS_GLOBAL => 0,
         _ if key == abi.LASTUSEDCODE => codes().last_class(abi),
-        _ if key == abi.APPNUM => runtime::appnum(mpi) as i32,
-        _ => runtime::universe_size(mpi) as i32,
+        _ if key == abi.APPNUM => job().map_or(0, |job| job.appnum() as i32),
+        _ => job().map_or(1, |job| job.universe_size() as i32),
     };
     // The program keeps a pointer to the value, so it is stored on an object that is never freed.
     holder.preset(key, Preset::Stored(value.into()));
@@ -75,7 +76,7 @@ fn start_world(mpi: &mut Mpi, thread_level: i32) -> Result<()> {
     if STARTED.get().is_some() {
         return Err(Error::new(ErrorClass::Other, "MPI can be initialised only once: ask MPI_Initialized first"));
     }
-    runtime::start_world(mpi, thread_level == mpi.abi.THREAD_MULTIPLE)?;
+    runtime::start_world(mpi, thread_level)?;
     STARTED.get_or_init(|| Started { thread_level, main_thread: thread_token() });
     if let Some(environment) = InfoRef::find(mpi, mpi.abi.INFO_ENV) {
         environment.replace(describe_job(mpi, Vec::new()));
@@ -100,14 +101,14 @@ pub fn finalize(mpi: &mut Mpi) -> Result<()> {
     // Their callbacks may still use all of MPI.
     mpi.delete_attributes(&own)?;
     mpi.delete_attributes(&world)?;
-    runtime::end_world(mpi)?;
+    rankwire_comm::end(mpi, Model::World)?;
     mpi.release_object(&own).and(mpi.release_object(&world))?;
     ENDED.store(true, Ordering::Release);
     Ok(())
 }
 
 pub fn abort(mpi: &mut Mpi, _: Handle, code: i32) -> Result<()> {
-    runtime::abort(mpi, code, &format!("MPI_Abort was called with the code {code}"))
+    mpi.abort(code, &format!("MPI_Abort was called with the code {code}"))
 }
 
 pub fn initialized(_: &Abi, flag: Out<bool>) -> Result<()> {

@@ -6,7 +6,7 @@ use rankwire_file::Direction::{self, Read, Write};
 use rankwire_file::Start::{self, At, Individual, Ordered, Shared};
 
 use super::FileObject;
-use super::views::Converter;
+use super::representations::Converter;
 use crate::prelude::*;
 
 /// What tells one pair of `_begin` and `_end` calls from another.

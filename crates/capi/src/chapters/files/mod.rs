@@ -1,6 +1,7 @@
 //! Files: opening and managing them.
 
 pub mod access;
+pub mod representations;
 pub mod views;
 
 use std::cell::{Cell, RefCell};
@@ -8,7 +9,7 @@ use std::ffi::OsString;
 
 use rankwire_file::{File, Hints, Mode};
 
-use crate::chapters::communicators::sessions::add_memory_kinds;
+use crate::chapters::environment::add_memory_kinds;
 use crate::prelude::*;
 
 impl Holds for kind::File {

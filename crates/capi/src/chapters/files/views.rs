@@ -1,12 +1,10 @@
-//! Views, the file pointers' positions in them, and data representations.
+//! Views, and the file pointers' positions in them.
 
-use std::collections::HashMap;
+use rankwire_datatype::Datatype;
+use rankwire_file::{Encoding, View, Whence};
 
-use rankwire_datatype::{Datatype, Named};
-use rankwire_file::{Access, Direction, Encoding, Prefix, View, Whence};
-
+use super::representations::Representation;
 use super::with_info;
-use crate::buffers::Allocation;
 use crate::prelude::*;
 
 /// The view as the program gave it.
@@ -15,7 +13,7 @@ pub(super) struct GivenView {
     etype: Datatype,
     filetype: Datatype,
     name: String,
-    representation: Representation,
+    pub representation: Representation,
 }
 
 impl Default for GivenView {
@@ -23,139 +21,6 @@ impl Default for GivenView {
         let representation = Representation::BuiltIn(Encoding::Native);
         Self { etype: Datatype::BYTE, filetype: Datatype::BYTE, name: "native".into(), representation }
     }
-}
-
-#[derive(Clone, Copy)]
-enum Representation {
-    BuiltIn(Encoding),
-    Registered(Registered),
-}
-
-#[derive(Clone, Copy)]
-struct Registered {
-    /// With no function, that direction moves the native bytes.
-    read: Option<Callback>,
-    write: Option<Callback>,
-    extent: Callback,
-    state: Address,
-    large_counts: bool,
-}
-
-static REGISTERED: Gated<Vec<(String, Registered)>> = Gated::new(Vec::new());
-
-impl Representation {
-    fn named(mpi: &Mpi, name: &str) -> Result<Self> {
-        let registered = REGISTERED.borrow(mpi).iter().find(|(own, _)| own == name).map(|(_, found)| *found);
-        // MPICH takes the names in either case.
-        match name.to_ascii_lowercase().as_str() {
-            "native" | "internal" => Ok(Self::BuiltIn(Encoding::Native)),
-            "external32" => Ok(Self::BuiltIn(Encoding::External32)),
-            _ => registered.map(Self::Registered).ok_or_else(|| {
-                let remedy = "use \"native\", \"internal\", \"external32\" or one from MPI_Register_datarep";
-                Error::new(ErrorClass::UnsupportedDatarep, format!("the data representation is {name:?}: {remedy}"))
-            }),
-        }
-    }
-
-    fn stored(self, mpi: &mut Mpi, datatype: &Datatype) -> Result<Datatype> {
-        match self {
-            Self::BuiltIn(encoding) => encoding.stored(datatype),
-            Self::Registered(registered) => registered.measure(mpi, datatype).map(|(stored, _)| stored),
-        }
-    }
-}
-
-fn check_conversion(code: i32, which: &str) -> Result<()> {
-    if code == 0 {
-        return Ok(());
-    }
-    Err(Error::new(ErrorClass::Conversion, format!("the data representation's {which} function returned {code}")))
-}
-
-impl Registered {
-    /// The datatype as it lies in the file, and the size there of each predefined datatype in it.
-    fn measure(self, mpi: &mut Mpi, datatype: &Datatype) -> Result<(Datatype, HashMap<Named, u64>)> {
-        let mut sizes = HashMap::new();
-        let stored = datatype.in_representation(&mut |named| {
-            let (handle, mut extent) = (TypeRef::from_core(mpi, named.into()).handle(), 0i64);
-            let arguments = [handle.0.into(), Callback::pointer_to(&mut extent), self.state.0 as i64];
-            check_conversion(self.extent.call(mpi, &arguments), "extent")?;
-            if extent <= 0 {
-                let message = format!("the data representation gives {} an extent of {extent}", named.name());
-                return Err(Error::new(ErrorClass::Conversion, message));
-            }
-            sizes.insert(named, extent as u64);
-            Ok(extent)
-        })?;
-        Ok((stored, sizes))
-    }
-}
-
-/// One direction of a registered representation.
-pub(super) struct Converter(Registered, Callback);
-
-impl Converter {
-    pub fn of(file: &FileRef, direction: Direction) -> Option<Self> {
-        let Representation::Registered(registered) = file.view.borrow().representation else { return None };
-        Some(Self(registered, if direction == Direction::Read { registered.read } else { registered.write }?))
-    }
-
-    /// Does `access`, whose buffer is at `address`, through a converted copy. Returns the packed bytes moved.
-    pub fn access(
-        &self,
-        mpi: &mut Mpi,
-        file: &FileRef,
-        access: Access,
-        address: Address,
-        datatype: &TypeRef,
-    ) -> Result<u64> {
-        let Self(registered, function) = *self;
-        let (core, direction) = (datatype.core(), access.direction);
-        let count = access.buffer.len().checked_div(core.size()).unwrap_or(0);
-        let (_, sizes) = registered.measure(mpi, core)?;
-        let within = |stored| Prefix::within(stored, core, count, |named| sizes[&named]);
-        let all = within(i64::MAX as u64);
-        if all.items > i32::MAX as u64 && !registered.large_counts {
-            let message =
-                format!("{} items do not fit a conversion function's int: use MPI_Register_datarep_c", all.items);
-            return Err(Error::new(ErrorClass::Conversion, message));
-        }
-
-        let stored = Allocation::new(all.stored as usize, align_of::<u128>())?;
-        let convert = |mpi: &mut Mpi, items: u64| {
-            let (memory, handle, state) = (address.0 as i64, datatype.handle().0.into(), registered.state.0 as i64);
-            let arguments = [memory, handle, items as i64, stored.address.0 as i64, 0, state];
-            check_conversion(if items == 0 { 0 } else { function.call(mpi, &arguments) }, "conversion")
-        };
-        let converted = if direction == Direction::Write { convert(mpi, all.items) } else { Ok(()) };
-        // After a failure this rank still takes part, with nothing.
-        let buffer = stored.buffer(if converted.is_ok() { all.stored } else { 0 });
-        let moved = file.core.access(mpi, Access { buffer, datatype: Datatype::BYTE, ..access });
-        let moved = within(converted.and(moved)?);
-        if direction == Direction::Read {
-            convert(mpi, moved.items)?;
-        }
-        Ok(moved.packed)
-    }
-}
-
-pub fn register_datarep(
-    mpi: &mut Mpi,
-    name: String,
-    read: Option<Callback>,
-    write: Option<Callback>,
-    extent: Callback,
-    state: Address,
-) -> Result<()> {
-    if !(1..mpi.abi.MAX_DATAREP_STRING as usize).contains(&name.len()) {
-        let message = format!("the name {name:?} is empty, or not shorter than MPI_MAX_DATAREP_STRING");
-        return Err(Error::new(ErrorClass::Arg, message));
-    }
-    if Representation::named(mpi, &name).is_ok() {
-        return Err(Error::new(ErrorClass::DupDatarep, format!("the data representation {name:?} exists already")));
-    }
-    REGISTERED.borrow(mpi).push((name, Registered { read, write, extent, state, large_counts: mpi.large }));
-    Ok(())
 }
 
 pub fn file_set_view(

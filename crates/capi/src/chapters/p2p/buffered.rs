@@ -149,7 +149,7 @@ pub fn bsend(
     let buffer = mpi.buffer(buf, count, &datatype)?;
     let Some(to) = destination(&comm, dest)? else { return with_nobody(mpi, comm, how) };
     let send = BufferedSend { buffer, to, tag, comm: comm.clone() };
-    let How::Persistent(_, request) = how else {
+    let How::Persistent(request) = how else {
         return send.start(mpi).and_then(|()| how.deliver(mpi, &comm, RequestId::DONE));
     };
     let id = mpi.persistent_request(comm.handle().0, |_| Ok(RequestId::DONE))?;

@@ -64,7 +64,7 @@ fn send_in_mode(
     match how {
         How::Blocking(_) => mpi.send(route, to, tag, buffer, mode),
         How::Nonblocking(request) => request.set(Request::plain(mpi.start_send(route, to, tag, buffer, mode)?)),
-        How::Persistent(..) => how.run(mpi, &comm.clone(), move |engine| {
+        How::Persistent(_) => how.run(mpi, &comm.clone(), move |engine| {
             engine.start_send(comm.channel().user(), to, tag, buffer.clone(), mode)
         }),
     }
@@ -117,7 +117,7 @@ pub fn recv(
     match how {
         How::Blocking(status) => report(mpi.receive(route, pattern, buffer)?, status),
         How::Nonblocking(request) => request.set(Request::plain(mpi.start_receive(route, pattern, buffer)?)),
-        How::Persistent(..) => how.run(mpi, &comm.clone(), move |engine| {
+        How::Persistent(_) => how.run(mpi, &comm.clone(), move |engine| {
             engine.start_receive(comm.channel().user(), pattern, buffer.clone())
         }),
     }

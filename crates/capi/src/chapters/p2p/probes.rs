@@ -106,6 +106,6 @@ pub fn mrecv(
     };
     match how {
         How::Blocking(status) => report(mpi.wait(id)?, status),
-        How::Nonblocking(request) | How::Persistent(_, request) => request.set(Request::plain(id)),
+        How::Nonblocking(request) | How::Persistent(request) => request.set(Request::plain(id)),
     }
 }

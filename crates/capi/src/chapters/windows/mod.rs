@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 use rankwire_rma::{Flavor, Segment, Window};
 
-use crate::chapters::communicators::sessions::add_memory_kinds;
+use crate::chapters::environment::add_memory_kinds;
 use crate::prelude::*;
 
 /// The standard's hints, with their defaults. Each is a promise that we keep and show, and never rely on.
@@ -163,9 +163,7 @@ pub fn win_shared_query(
 }
 
 pub fn win_get_group(mpi: &mut Mpi, win: WinRef, group: Out<GroupRef>) -> Result<()> {
-    let made = GroupRef::create(mpi, win.communicator().group().clone());
-    made.inherit_session(&win);
-    group.set(made)
+    group.set_derived(mpi, &win, win.communicator().group().clone())
 }
 
 pub fn win_set_info(_: &mut Mpi, win: WinRef, info: Info) -> Result<()> {
