@@ -2,11 +2,14 @@
 
 use crate::buffer::Loan;
 use crate::{Buffer, BufferMut, Communicator, Element, Reduction};
-use rankwire_coll::{Blocks, Operation, Root};
-use rankwire_engine::{self as engine, Engine, Error, ErrorClass, Result};
+use rankwire_coll::{Blocks, Collectives, Operation, Root};
+use rankwire_engine::{self as engine, Call, Error, ErrorClass, Result};
 
 /// All ranks call the same collective, with the same element type, `root` and operator. A buffer that only the root
 /// uses may be empty on the others. Reductions give the same bits on every rank and in every run.
+///
+/// Ranks that disagree on a call stay inside their buffers, but nothing else is promised: some get an error, others
+/// may get wrong values or wait for ever, and so may the communicator's later collectives.
 impl Communicator {
     /// Waits until all ranks have called it.
     #[inline]
@@ -17,8 +20,12 @@ impl Communicator {
     /// Copies the root's `data` to every rank's.
     #[inline]
     pub fn broadcast<B: BufferMut + ?Sized>(&self, data: &mut B, root: usize) -> Result<()> {
-        let root = self.root(root)?;
-        self.run("broadcast", &[], data, |_, _, data| Ok(Operation::broadcast(root, data)))
+        let checked = self.root(root)?;
+        self.run("broadcast", &[], data, |call, ranks, _, data| {
+            ranks
+                .try_broadcast(call, root, &data)
+                .unwrap_or_else(|| ranks.run(call, &Operation::broadcast(checked, data)))
+        })
     }
 
     /// Combines all ranks' `input`, element by element, into the root's `output`.
@@ -31,9 +38,10 @@ impl Communicator {
         root: usize,
     ) -> Result<()> {
         let (is_root, root) = (root == self.rank(), self.root(root)?);
-        self.run("reduce", input, output, |engine, input, output| {
+        self.run("reduce", input, output, |call, ranks, input, output| {
             let output = if is_root { sized::<T>(output, input.len(), "output")? } else { engine::Buffer::EMPTY };
-            Ok(Operation::reduce(root, op.operator(engine)?, Some(input), output))
+            let operation = Operation::reduce(root, op.operator(call)?, Some(input), output);
+            ranks.run(call, &operation)
         })
     }
 
@@ -45,7 +53,10 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         op: impl Reduction<T>,
     ) -> Result<()> {
-        self.run("allreduce", input, output, |engine, input, output| allreduce(engine, input, output, op))
+        self.run("allreduce", input, output, |call, ranks, input, output| {
+            let output = sized::<T>(output, input.len(), "output")?;
+            allreduce(call, ranks, op, Some(input), output)
+        })
     }
 
     /// As [`allreduce`](Self::allreduce), with `data` as both input and output.
@@ -55,9 +66,7 @@ impl Communicator {
         data: &mut B,
         op: impl Reduction<B::Element>,
     ) -> Result<()> {
-        self.run("allreduce_in_place", &[], data, |engine, _, data| {
-            Ok(Operation::allreduce(op.operator(engine)?, None, data))
-        })
+        self.run("allreduce_in_place", &[], data, |call, ranks, _, data| allreduce(call, ranks, op, None, data))
     }
 
     /// Combines the `input` of the ranks up to and including this one into `output`.
@@ -67,9 +76,10 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         op: impl Reduction<T>,
     ) -> Result<()> {
-        self.run("scan", input, output, |engine, input, output| {
+        self.run("scan", input, output, |call, ranks, input, output| {
             let output = sized::<T>(output, input.len(), "output")?;
-            Ok(Operation::scan(true, op.operator(engine)?, Some(input), output))
+            let operation = Operation::scan(true, op.operator(call)?, Some(input), output);
+            ranks.run(call, &operation)
         })
     }
 
@@ -80,9 +90,10 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         op: impl Reduction<T>,
     ) -> Result<()> {
-        self.run("reduce_scatter", input, output, |engine, input, output| {
+        self.run("reduce_scatter", input, output, |call, ranks, input, output| {
             let input = self.equal::<T>(input, output.len(), "input")?;
-            Ok(Operation::reduce_scatter(op.operator(engine)?, self.rank(), input, Some(output)))
+            let operation = Operation::reduce_scatter(op.operator(call)?, self.rank(), input, Some(output));
+            ranks.run(call, &operation)
         })
     }
 
@@ -93,9 +104,9 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.run("gather", input, output, |_, input, output| {
+        self.run("gather", input, output, |call, ranks, input, output| {
             let output = self.at_root(root, || self.equal::<T>(output, input.len(), "output"))?;
-            Ok(Operation::gather(self.root(root)?, true, self.rank(), Some(input), output))
+            gather(call, ranks, root, true, input, output)
         })
     }
 
@@ -107,9 +118,9 @@ impl Communicator {
         counts: &[usize],
         root: usize,
     ) -> Result<()> {
-        self.run("gatherv", input, output, |_, input, output| {
+        self.run("gatherv", input, output, |call, ranks, input, output| {
             let output = self.at_root(root, || self.counted::<T>(output, counts, Some(&input), "output"))?;
-            Ok(Operation::gather(self.root(root)?, false, self.rank(), Some(input), output))
+            gather(call, ranks, root, false, input, output)
         })
     }
 
@@ -120,9 +131,9 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.run("scatter", input, output, |_, input, output| {
+        self.run("scatter", input, output, |call, ranks, input, output| {
             let input = self.at_root(root, || self.equal::<T>(input, output.len(), "input"))?;
-            Ok(Operation::scatter(self.root(root)?, true, self.rank(), input, Some(output)))
+            scatter(call, ranks, root, true, input, output)
         })
     }
 
@@ -134,9 +145,9 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.run("scatterv", input, output, |_, input, output| {
+        self.run("scatterv", input, output, |call, ranks, input, output| {
             let input = self.at_root(root, || self.counted::<T>(input, counts, Some(&output), "input"))?;
-            Ok(Operation::scatter(self.root(root)?, false, self.rank(), input, Some(output)))
+            scatter(call, ranks, root, false, input, output)
         })
     }
 
@@ -146,9 +157,11 @@ impl Communicator {
         input: &(impl Buffer<Element = T> + ?Sized),
         output: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        self.run("allgather", input, output, |_, input, output| {
-            let output = self.equal::<T>(output, input.len(), "output")?;
-            Ok(Operation::allgather(self.rank(), Some(input), output))
+        self.run("allgather", input, output, |call, ranks, input, output| {
+            ranks.try_allgather(call, &input, &output).unwrap_or_else(|| {
+                let output = self.equal::<T>(output, input.len(), "output")?;
+                ranks.run(call, &Operation::allgather(self.rank(), Some(input), output))
+            })
         })
     }
 
@@ -159,9 +172,9 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         counts: &[usize],
     ) -> Result<()> {
-        self.run("allgatherv", input, output, |_, input, output| {
+        self.run("allgatherv", input, output, |call, ranks, input, output| {
             let output = self.counted::<T>(output, counts, Some(&input), "output")?;
-            Ok(Operation::allgather(self.rank(), Some(input), output))
+            ranks.run(call, &Operation::allgather(self.rank(), Some(input), output))
         })
     }
 
@@ -171,12 +184,14 @@ impl Communicator {
         input: &(impl Buffer<Element = T> + ?Sized),
         output: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        self.run("alltoall", input, output, |_, input, output| {
-            let share = (count_of::<T>(input.len()) / self.size() as u64) * T::DATA_SIZE as u64;
-            Ok(Operation::alltoall(
-                Some(self.equal::<T>(input, share, "input")?),
-                self.equal::<T>(output, share, "output")?,
-            ))
+        self.run("alltoall", input, output, |call, ranks, input, output| {
+            let size = (count_of::<T>(input.len()) / self.size() as u64) * T::DATA_SIZE as u64;
+            let total = size * self.size() as u64;
+            let (input, output) = (sized::<T>(input, total, "input")?, sized::<T>(output, total, "output")?);
+            ranks.try_alltoall(call, &input, &output).unwrap_or_else(|| {
+                let [input, output] = [input, output].map(|all| Blocks::Equal { all, size });
+                ranks.run(call, &Operation::alltoall(Some(input), output))
+            })
         })
     }
 
@@ -188,29 +203,29 @@ impl Communicator {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         output_counts: &[usize],
     ) -> Result<()> {
-        self.run("alltoallv", input, output, |_, input, output| {
+        self.run("alltoallv", input, output, |call, ranks, input, output| {
             let input = self.counted::<T>(input, input_counts, None, "input")?;
-            Ok(Operation::alltoall(Some(input), self.counted::<T>(output, output_counts, None, "output")?))
+            ranks
+                .run(call, &Operation::alltoall(Some(input), self.counted::<T>(output, output_counts, None, "output")?))
         })
     }
 }
 
 impl Communicator {
-    /// `describe` makes the operation from the lent input and output, and writes only the output.
+    /// `work` gets the lent input and output, writes only the output, and blocks.
     #[inline(always)]
     fn run<T: Element>(
         &self,
         name: &'static str,
         input: &(impl Buffer<Element = T> + ?Sized),
         output: &mut (impl BufferMut<Element = T> + ?Sized),
-        describe: impl FnOnce(&mut Engine, engine::Buffer, engine::Buffer) -> Result<Operation>,
+        work: impl FnOnce(&mut Call, &Collectives, engine::Buffer, engine::Buffer) -> Result<()>,
     ) -> Result<()> {
         let (input, output) = (Loan::of(input)?, Loan::of_mut(output)?);
         self.collectively(name, |call, inside| {
             // SAFETY: the call blocks.
             let (input, output) = unsafe { (input.lend(call)?, output.lend(call)?) };
-            let operation = describe(call, input, output)?;
-            inside.collectives().run(call, &operation)
+            work(call, inside.collectives(), input, output)
         })
     }
 
@@ -219,7 +234,9 @@ impl Communicator {
         self.member(root, ErrorClass::Root).map(|_| Root::Rank(root))
     }
 
+    /// Checks `root` too.
     fn at_root(&self, root: usize, blocks: impl FnOnce() -> Result<Blocks>) -> Result<Blocks> {
+        self.root(root)?;
         if root == self.rank() { blocks() } else { Ok(Blocks::NONE) }
     }
 
@@ -253,25 +270,67 @@ impl Communicator {
     }
 }
 
+/// No `input` means in place.
 #[inline(always)]
-pub(crate) fn allreduce<T: Element>(
-    engine: &mut Engine,
-    input: engine::Buffer,
-    output: engine::Buffer,
+fn allreduce<T>(
+    call: &mut Call,
+    ranks: &Collectives,
     op: impl Reduction<T>,
-) -> Result<Operation> {
-    let output = sized::<T>(output, input.len(), "output")?;
-    Ok(Operation::allreduce(op.operator(engine)?, Some(input), output))
+    input: Option<engine::Buffer>,
+    output: engine::Buffer,
+) -> Result<()> {
+    if let Some((op, datatype)) = op.predefined()
+        && let Some(result) = ranks.try_allreduce(call, op, &datatype, input.as_ref().unwrap_or(&output), &output)
+    {
+        return result;
+    }
+    let operation = Operation::allreduce(op.operator(call)?, input, output);
+    ranks.run(call, &operation)
+}
+
+/// `equal` is false for the `v` form, here and in `scatter`.
+#[inline]
+fn gather(
+    call: &mut Call,
+    ranks: &Collectives,
+    root: usize,
+    equal: bool,
+    own: engine::Buffer,
+    all: Blocks,
+) -> Result<()> {
+    match ranks.goes_direct(call, equal) {
+        true if root == ranks.me() => ranks.gather_as_root(call, &all, Some(&own)),
+        true => ranks.send_to_root(call, root, own),
+        false => ranks.run(call, &Operation::gather(Root::Rank(root), equal, ranks.me(), Some(own), all)),
+    }
+}
+
+#[inline]
+fn scatter(
+    call: &mut Call,
+    ranks: &Collectives,
+    root: usize,
+    equal: bool,
+    all: Blocks,
+    own: engine::Buffer,
+) -> Result<()> {
+    match ranks.goes_direct(call, equal) {
+        true if root == ranks.me() => ranks.scatter_as_root(call, &all, Some(&own)),
+        true => ranks.receive_from_root(call, root, own),
+        false => ranks.run(call, &Operation::scatter(Root::Rank(root), equal, ranks.me(), all, Some(own))),
+    }
 }
 
 /// Refuses a buffer that has not `len` packed bytes.
 #[inline(always)]
-fn sized<T: Element>(buffer: engine::Buffer, len: u64, what: &str) -> Result<engine::Buffer> {
-    if buffer.len() == len {
-        return Ok(buffer);
-    }
-    let (has, needs) = (count_of::<T>(buffer.len()), count_of::<T>(len));
-    Err(Error::new(ErrorClass::Count, format!("the {what} has {has} elements, but this call needs {needs}")))
+pub(crate) fn sized<T: Element>(buffer: engine::Buffer, len: u64, what: &str) -> Result<engine::Buffer> {
+    if buffer.len() == len { Ok(buffer) } else { Err(wrong_length::<T>(buffer.len(), len, what)) }
+}
+
+#[cold]
+fn wrong_length<T: Element>(has: u64, needs: u64, what: &str) -> Error {
+    let (has, needs) = (count_of::<T>(has), count_of::<T>(needs));
+    Error::new(ErrorClass::Count, format!("the {what} has {has} elements, but this call needs {needs}"))
 }
 
 fn count_of<T: Element>(len: u64) -> u64 {

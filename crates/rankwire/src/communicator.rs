@@ -1,34 +1,29 @@
-//! Communicators, and the one way into the gate. The runtime ends when the last communicator has been dropped.
+//! Communicators. The runtime ends when the last communicator has been dropped.
 
+use crate::gate::{check_buffers_are_free, end_job, enter};
 use rankwire_comm::{self as comm, Model, ThreadLevel};
-use rankwire_engine::{Call, Error, ErrorClass, Gate, Rank, Result};
+use rankwire_engine::{Call, Error, ErrorClass, Rank, Result};
 use rankwire_settings::Settings;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-static GATE: Gate = Gate::new();
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 static COMMUNICATORS: AtomicUsize = AtomicUsize::new(0);
-
-/// No code of the program's runs while the result lives, except with the gate open.
-#[inline(always)]
-pub(crate) fn enter(name: &'static str) -> Call {
-    // SAFETY: so no thread enters twice, and `Communicator` shows its inside only to a holder of the gate.
-    unsafe { GATE.enter(name) }
-}
 
 /// Joins the job, and returns the communicator of all its ranks. With no launcher the job has one rank.
 ///
 /// A process can do this once. It leaves the job when it has dropped all its communicators, so let `main` return
 /// instead of calling [`std::process::exit`], which the launcher reports as a failure.
 pub fn init() -> Result<Communicator> {
-    let mut call = enter("init");
     if HAS_STARTED.swap(true, Ordering::Relaxed) {
         return Err(Error::new(ErrorClass::Other, "rankwire::init has been called before: share its communicator"));
     }
-    comm::start(&mut call, ThreadLevel::Multiple, Settings::from_env()?)?;
-    comm::Communicator::world(&mut call).map(Communicator::new)
+    let settings = Settings::from_env()?;
+    enter("init", |call| {
+        comm::start(call, ThreadLevel::Multiple, settings)?;
+        comm::Communicator::world(call).map(Communicator::new)
+    })
 }
 
 /// A group of ranks with messages of its own.
@@ -96,8 +91,11 @@ impl Communicator {
         name: &'static str,
         work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
     ) -> Result<R> {
-        let mut call = enter(name);
-        work(&mut call, &self.inside).inspect_err(|error| check_buffers_are_free(&call, error))
+        enter(
+            name,
+            #[inline(always)]
+            |call| work(call, &self.inside).inspect_err(|error| check_buffers_are_free(call, error)),
+        )
     }
 
     /// As `call`, for one thread at a time.
@@ -107,46 +105,44 @@ impl Communicator {
         name: &'static str,
         work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
     ) -> Result<R> {
-        self.call(name, |call, inside| {
-            if self.is_in_collective.replace(true) {
-                let message = "another thread is in a collective on this communicator: give each thread a duplicate";
-                return Err(Error::new(ErrorClass::Comm, message));
-            }
-            let result = work(call, inside);
-            self.is_in_collective.set(false);
-            result
-        })
+        self.call(
+            name,
+            #[inline(always)]
+            |call, inside| {
+                if self.is_in_collective.replace(true) {
+                    let message =
+                        "another thread is in a collective on this communicator: give each thread a duplicate";
+                    return Err(Error::new(ErrorClass::Comm, message));
+                }
+                let result = work(call, inside);
+                self.is_in_collective.set(false);
+                result
+            },
+        )
     }
 
     /// `class` says what the rank is for.
     #[inline(always)]
     pub(crate) fn member(&self, rank: usize, class: ErrorClass) -> Result<Rank> {
-        if rank < self.size {
-            return Ok(Rank(rank as u32));
-        }
-        Err(Error::new(class, format!("rank {rank} is not valid here: the ranks are 0 to {}", self.size - 1)))
+        if rank < self.size { Ok(Rank(rank as u32)) } else { Err(self.no_member(rank, class)) }
     }
-}
 
-/// A wait that fails leaves its requests in flight, and nothing could keep the program from freeing their buffers.
-#[cold]
-fn check_buffers_are_free(call: &Call, error: &Error) {
-    use ErrorClass::{Buffer, Comm, Count, Op, Rank, Root, Tag, Truncate};
-    let is_about_arguments = matches!(error.class(), Buffer | Comm | Count | Op | Rank | Root | Tag | Truncate);
-    if !is_about_arguments && call.pending_requests().next().is_some() {
-        comm::abort(1, error.message());
+    #[cold]
+    fn no_member(&self, rank: usize, class: ErrorClass) -> Error {
+        Error::new(class, format!("rank {rank} is not valid here: the ranks are 0 to {}", self.size - 1))
     }
 }
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        let mut call = enter("the end of the job");
-        // SAFETY: it is not used again, and this is inside the gate.
-        unsafe { ManuallyDrop::drop(&mut self.inside) };
-        // A rank that panics must not seem to have ended well: the launcher then ends the others at once.
-        if COMMUNICATORS.fetch_sub(1, Ordering::Relaxed) == 1 && !std::thread::panicking() {
-            comm::end(&mut call, Model::World).unwrap_or_else(|error| comm::abort(1, error.message()));
-        }
+        enter("the end of the job", |call| {
+            // SAFETY: it is not used again, and this is inside the gate.
+            unsafe { ManuallyDrop::drop(&mut self.inside) };
+            // A rank that panics must not seem to have ended well: the launcher then ends the others at once.
+            if COMMUNICATORS.fetch_sub(1, Ordering::Relaxed) == 1 && !std::thread::panicking() {
+                comm::end(call, Model::World).unwrap_or_else(|error| end_job(&error));
+            }
+        });
     }
 }
 

@@ -20,7 +20,7 @@
 //!
 //! # Errors
 //! A failed call returns an [`Error`] and has let go of its buffers. If the library cannot let go of one, because a
-//! transport has failed in the middle of a transfer, it ends the job with a message instead.
+//! transport has failed or a panic has struck in the middle of a transfer, it ends the job with a message instead.
 
 #![warn(missing_docs)]
 
@@ -37,6 +37,9 @@ mod cudarc;
 mod device;
 #[allow(unsafe_code)]
 mod element;
+mod flights;
+#[allow(unsafe_code)]
+mod gate;
 #[allow(unsafe_code)]
 mod messages;
 #[allow(unsafe_code)]

@@ -40,8 +40,12 @@ fn not_whole(len: usize, size: usize, element: &str) -> Error {
 
 #[inline(always)]
 fn checked(tag: u32) -> Result<Tag> {
-    let too_large = |_| Error::new(ErrorClass::Tag, format!("tag {tag} is not valid: the tags are 0 to {}", i32::MAX));
-    i32::try_from(tag).map(Tag).map_err(too_large)
+    i32::try_from(tag).map(Tag).map_err(|_| too_large(tag))
+}
+
+#[cold]
+fn too_large(tag: u32) -> Error {
+    Error::new(ErrorClass::Tag, format!("tag {tag} is not valid: the tags are 0 to {}", i32::MAX))
 }
 
 /// Messages from one rank to another never overtake each other. A tag is a number from 0 to `i32::MAX`.

@@ -51,6 +51,11 @@ pub(crate) mod sealed {
     }
 
     pub trait Reduction<T> {
+        /// The operator and the datatype, unless it is a function.
+        fn predefined(&self) -> Option<(super::datatype::Op, super::Datatype)> {
+            None
+        }
+
         fn operator(self, engine: &mut super::Engine) -> super::Result<super::Operator>;
     }
 }
@@ -69,10 +74,10 @@ macro_rules! numbers {
 numbers!(i8: Int8, i16: Int16, i32: Int32, i64: Int64, isize: Long, f32: Float, f64: Double);
 numbers!(u8: Uint8, u16: Uint16, u32: Uint32, u64: Uint64, usize: UnsignedLong);
 
-impl<T: Number> sealed::Reduction<T> for Op {
+impl Op {
     #[inline(always)]
-    fn operator(self, _: &mut Engine) -> Result<Operator> {
-        let op = match self {
+    fn core(self) -> datatype::Op {
+        match self {
             Self::Sum => datatype::Op::Sum,
             Self::Product => datatype::Op::Prod,
             Self::Min => datatype::Op::Min,
@@ -80,8 +85,19 @@ impl<T: Number> sealed::Reduction<T> for Op {
             Self::BitAnd => datatype::Op::Band,
             Self::BitOr => datatype::Op::Bor,
             Self::BitXor => datatype::Op::Bxor,
-        };
-        Operator::predefined(op, &Datatype::named(T::NAMED))
+        }
+    }
+}
+
+impl<T: Number> sealed::Reduction<T> for Op {
+    #[inline(always)]
+    fn predefined(&self) -> Option<(datatype::Op, Datatype)> {
+        Some((self.core(), Datatype::named(T::NAMED)))
+    }
+
+    #[inline(always)]
+    fn operator(self, _: &mut Engine) -> Result<Operator> {
+        Operator::predefined(self.core(), &Datatype::named(T::NAMED))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Nonblocking operations. The scope, not the request, owns each one and waits for it, so forgetting a request is safe.
 
 use crate::buffer::Loan;
-use crate::communicator::enter;
-use crate::{Buffer, BufferMut, Communicator, Element, Reduction, Status, collectives};
+use crate::collectives::sized;
+use crate::flights::{Flights, Ticket};
+use crate::{Buffer, BufferMut, Communicator, Element, Reduction, Status};
 use rankwire_coll::Operation;
-use rankwire_engine::{self as engine, Call, Mode, RequestId, Result};
-use std::cell::RefCell;
+use rankwire_engine::{self as engine, Call, Mode, Result};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -60,60 +60,14 @@ impl Communicator {
     /// # let world = rankwire::init().unwrap();
     /// let request = world.scope(|scope| scope.send(&1, 0, 0));
     /// ```
+    #[inline]
     pub fn scope<'env, R>(
         &'env self,
         work: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        /// Runs during a panic too.
-        struct Cancel<'a>(&'a Flights);
-        impl Drop for Cancel<'_> {
-            fn drop(&mut self) {
-                self.0.cancel_all();
-            }
-        }
-        let flights = Flights::default();
-        let _cancel = Cancel(&flights);
+        let mut flights = Flights::new();
         let result = work(&Scope { comm: self, flights: &flights, lifetimes: PhantomData })?;
         flights.finish_all().map(|()| result)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Flight {
-    request: RequestId,
-    is_collective: bool,
-}
-
-/// A scope's operations; `None` where one has been finished.
-#[derive(Default)]
-struct Flights(RefCell<Vec<Option<Flight>>>);
-
-impl Flights {
-    /// A wait that fails leaves the operation with its buffer, so it ends the job.
-    #[inline]
-    fn finish(&self, call: &mut Call, slot: usize) -> Result<engine::Status> {
-        let Some(Flight { request, .. }) = self.0.borrow_mut()[slot].take() else { return Ok(Default::default()) };
-        call.wait(request).unwrap_or_else(|error| rankwire_comm::abort(1, error.message())).into_result()
-    }
-
-    fn finish_all(&self) -> Result<()> {
-        let (mut call, count) = (enter("the end of a scope"), self.0.borrow().len());
-        let result = (0..count).map(|slot| self.finish(&mut call, slot).map(drop)).fold(Ok(()), Result::and);
-        self.0.borrow_mut().clear();
-        result
-    }
-
-    fn cancel_all(&self) {
-        if self.0.borrow().is_empty() {
-            return;
-        }
-        let mut call = enter("the end of a scope");
-        // Failures here come second to the one that is ending the scope.
-        for flight in self.0.borrow().iter().flatten().filter(|flight| !flight.is_collective) {
-            let _ = call.cancel(flight.request);
-        }
-        drop(call);
-        let _ = self.finish_all();
     }
 }
 
@@ -135,7 +89,7 @@ impl<'scope> Scope<'scope, '_> {
             let data = unsafe { data.lend(call) }?;
             call.start_send(inside.channel().user(), to, tag, data, Mode::Standard)
         })?;
-        Ok(self.track(request, false))
+        Ok(self.request(self.flights.add_message(request)))
     }
 
     /// Starts a [`receive`](Communicator::receive).
@@ -150,17 +104,22 @@ impl<'scope> Scope<'scope, '_> {
         let request = self.comm.call("receive", |call, inside| {
             // SAFETY: the buffer is borrowed for the whole scope.
             let data = unsafe { data.lend(call) }?;
-            call.start_receive(inside.channel().user(), pattern, data)
+            let route = inside.channel().user();
+            call.try_post(route, pattern, data.clone()).map_or_else(|| call.start_receive(route, pattern, data), Ok)
         })?;
-        Ok(Incoming { request: self.track(request, false), buffer, filled: None, borrow: PhantomData })
+        Ok(Incoming {
+            request: self.request(self.flights.add_message(request)),
+            buffer,
+            filled: None,
+            borrow: PhantomData,
+        })
     }
 
     /// Starts a [`barrier`](Communicator::barrier).
     pub fn barrier(&self) -> Result<Request<'scope>> {
-        let start = |call: &mut Call, inside: &rankwire_comm::Communicator| {
-            inside.collectives().start(call, Operation::barrier())
-        };
-        Ok(self.track(self.comm.collectively("barrier", start)?, true))
+        let request =
+            self.comm.collectively("barrier", |call, inside| inside.collectives().start(call, Operation::barrier()))?;
+        Ok(self.request(self.flights.add_collective(request)))
     }
 
     /// Starts a [`broadcast`](Communicator::broadcast).
@@ -176,7 +135,10 @@ impl<'scope> Scope<'scope, '_> {
         output: &'scope mut B,
         op: impl Reduction<T>,
     ) -> Result<Incoming<'scope, B>> {
-        let describe = |call: &mut Call, input, output| collectives::allreduce(call, input, output, op);
+        let describe = |call: &mut Call, input: engine::Buffer, output| {
+            let output = sized::<T>(output, input.len(), "output")?;
+            Ok(Operation::allreduce(op.operator(call)?, Some(input), output))
+        };
         self.start_collective("allreduce", input, output, self.comm.rank(), describe)
     }
 
@@ -196,16 +158,17 @@ impl<'scope> Scope<'scope, '_> {
             let operation = describe(call, input, output)?;
             inside.collectives().start(call, operation)
         })?;
-        Ok(Incoming { request: self.track(request, true), buffer, filled, borrow: PhantomData })
+        Ok(Incoming {
+            request: self.request(self.flights.add_collective(request)),
+            buffer,
+            filled,
+            borrow: PhantomData,
+        })
     }
 
-    #[inline]
-    fn track(&self, request: RequestId, is_collective: bool) -> Request<'scope> {
-        let flights = &mut *self.flights.0.borrow_mut();
-        // A finished operation's request is gone, so its slot is free, and a long loop needs few.
-        while flights.pop_if(|flight| flight.is_none()).is_some() {}
-        flights.push(Some(Flight { request, is_collective }));
-        Request { flights: self.flights, slot: flights.len() - 1 }
+    #[inline(always)]
+    fn request(&self, ticket: Ticket) -> Request<'scope> {
+        Request { flights: self.flights, ticket }
     }
 }
 
@@ -220,15 +183,13 @@ fn borrow<B: BufferMut + ?Sized>(data: &mut B) -> Result<(NonNull<B>, Loan<B::El
 /// An operation in flight. If it is dropped, its scope waits for it.
 pub struct Request<'scope> {
     flights: &'scope Flights,
-    slot: usize,
+    ticket: Ticket,
 }
 
 impl Request<'_> {
     /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn is_complete(&self) -> Result<bool> {
-        let mut call = enter("is_complete");
-        call.poll()?;
-        Ok(self.flights.0.borrow()[self.slot].is_none_or(|flight| call.is_complete(flight.request)))
+        self.ticket.is_complete()
     }
 
     /// Waits until the operation has finished.
@@ -239,7 +200,7 @@ impl Request<'_> {
 
     #[inline]
     fn finish(self) -> Result<engine::Status> {
-        self.flights.finish(&mut enter("wait"), self.slot)
+        self.flights.finish(self.ticket)
     }
 }
 

@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use bytemuck::Pod;
 use rankwire_share::{Joint, Request};
 
-use crate::communicator::enter;
+use crate::gate::{end_job, enter};
 use crate::{Communicator, ErrorClass, Placement, Result, SharedArray};
 
 /// A [`SharedArray`] from [`Communicator::share_array`]. Dropping it is collective: it waits for every rank's drop.
@@ -62,9 +62,9 @@ impl<T> Drop for JointArray<'_, T> {
         if std::thread::panicking() {
             return;
         }
-        let mut call = enter("the drop of a shared array");
         // SAFETY: the parts are not used again.
         let (array, joint) = unsafe { ManuallyDrop::take(&mut self.parts) };
-        joint.free(&mut call, array.into()).unwrap_or_else(|error| rankwire_comm::abort(1, error.message()));
+        enter("the drop of a shared array", |call| joint.free(call, array.into()))
+            .unwrap_or_else(|error| end_job(&error));
     }
 }

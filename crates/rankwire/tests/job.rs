@@ -1,7 +1,8 @@
 //! The whole API, on one rank when Cargo runs it and on several when `tests/tests/rust.rs` launches it.
 
-use rankwire::{ANY_SOURCE, ANY_TAG, Communicator, DeviceBuffer, Element, ErrorClass, Op, Result};
+use rankwire::{ANY_SOURCE, ANY_TAG, Communicator, DeviceBuffer, Element, ErrorClass, Op, Placement, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Element)]
 #[repr(C)]
@@ -13,14 +14,31 @@ struct Padded<T> {
 
 fn main() -> Result<()> {
     let world = rankwire::init()?;
-    for test in [messages, structs, movement, reductions, scopes, failed_scopes, refusals, threads, gpu_buffers] {
+    if has_argument("panic-inside") {
+        return panic_inside(&world);
+    }
+    for test in [messages, structs, scopes, failed_scopes, threads, gpu_buffers, panics_inside_end_the_job] {
         test(&world.duplicate()?)?;
     }
-    if std::env::args().any(|argument| argument == "panic") {
+    for test in [movement, reductions, empty_elements, refusals, disagreements] {
+        test(&world.duplicate()?)?;
+        test(&with_board(&world)?)?;
+    }
+    if has_argument("panic") {
         assert_ne!(world.rank(), 1, "on purpose");
         world.barrier()?;
     }
     Ok(())
+}
+
+fn has_argument(word: &str) -> bool {
+    std::env::args().any(|argument| argument == word)
+}
+
+/// A duplicate that has been used enough for its collectives to run on shared memory instead of messages.
+fn with_board(comm: &Communicator) -> Result<Communicator> {
+    let duplicate = comm.duplicate()?;
+    (0..40).try_for_each(|_| duplicate.barrier()).map(|()| duplicate)
 }
 
 fn neighbours(comm: &Communicator) -> (usize, usize) {
@@ -166,7 +184,90 @@ fn refusals(comm: &Communicator) -> Result<()> {
     refused(comm.alltoallv(&0, &vec![usize::MAX; size], &mut 0, &vec![1; size]), ErrorClass::Count, "has 1 elements");
     refused(comm.send_receive(&[0_u8; 8], me, &mut 0_u32, me, 0), ErrorClass::Truncate, "8 bytes");
     refused(comm.send(&[0_u8; 3], me, 0).and_then(|()| comm.receive_vec::<u16>(me, 0)), ErrorClass::Truncate, "u16");
+    refused(comm.gather(&0, &mut 0, size), ErrorClass::Root, &format!("rank {size}"));
+    refused(comm.alltoall(&vec![0; size + 1], &mut vec![0; size]), ErrorClass::Count, "elements");
+
+    // A refusal does not end the job merely because something else is in flight.
+    let mut inbox = 0;
+    comm.scope(|scope| {
+        scope.receive(&mut inbox, me, 1)?;
+        assert!(comm.share_array(&[0], 0, 99, Placement::Auto).is_err());
+        comm.send(&7, me, 1)
+    })?;
+    assert_eq!(inbox, 7);
     Ok(())
+}
+
+fn empty_elements(comm: &Communicator) -> Result<()> {
+    let mut nothing = [[0_u32; 0]; 3];
+    comm.allreduce_in_place(&mut nothing, |a: [u32; 0], _| a)?;
+    comm.reduce_scatter(&nothing.repeat(comm.size()), &mut nothing, |a: [u32; 0], _| a)?;
+    assert_eq!(comm.send_receive(&[[0_u32; 0]; 2], comm.rank(), &mut nothing, comm.rank(), 0)?.count, 0);
+    Ok(())
+}
+
+/// Ranks pass different lengths, types and roots. Each writes only its own output, and a short one hears of it.
+fn disagreements(comm: &Communicator) -> Result<()> {
+    const GUARD: u64 = u64::MAX;
+    type Collective = fn(&Communicator, &[u64], &mut [u64]) -> Result<()>;
+    let size = comm.size();
+    // Each with the number of blocks in its input and in its output.
+    let collectives: [(Collective, usize, usize); 8] = [
+        (|comm, _, output| comm.broadcast(output, 0), 0, 1),
+        (|comm, input, output| comm.allreduce(input, output, Op::Min), 1, 1),
+        (|comm, input, output| comm.allreduce(input, output, u64::min), 1, 1),
+        (|comm, input, output| comm.scan(input, output, Op::Min), 1, 1),
+        (|comm, input, output| comm.reduce_scatter(input, output, Op::Min), size, 1),
+        (|comm, input, output| comm.scatter(input, output, 0), size, 1),
+        (|comm, input, output| comm.allgather(input, output), 1, size),
+        (|comm, input, output| comm.alltoall(input, output), size, size),
+    ];
+    for (index, (collective, inputs, outputs)) in collectives.into_iter().enumerate() {
+        let block = if comm.rank() == 0 { 40 } else { 3 };
+        let mut memory = [vec![GUARD; 1000], vec![1; block * outputs], vec![GUARD; 1000]].concat();
+        let result = collective(comm, &vec![2; block * inputs], &mut memory[1000..][..block * outputs]);
+        memory.drain(1000..1000 + block * outputs);
+        assert_eq!(memory, [GUARD; 2000], "collective {index}");
+        assert!(comm.rank() != 1 || result.is_err(), "collective {index}");
+    }
+
+    let mut memory = [9_u8; 64];
+    let result = match comm.rank() {
+        0 => comm.allreduce_in_place(&mut [1.0_f64; 3], Op::Sum),
+        _ => comm.allreduce_in_place(&mut memory[..3], Op::Sum),
+    };
+    assert!(memory[3..] == [9; 61] && (comm.rank() != 1 || result.is_err()));
+
+    let mut own = [comm.rank(); 4];
+    comm.broadcast(&mut own, comm.rank())?;
+    assert_eq!(own, [comm.rank(); 4]);
+    Ok(())
+}
+
+/// Unwinding out of a call could free a buffer in flight, so not even `catch_unwind` may see it.
+fn panics_inside_end_the_job(comm: &Communicator) -> Result<()> {
+    if comm.size() == 1 {
+        let child = Command::new(std::env::current_exe().unwrap()).arg("panic-inside").output().unwrap();
+        let report = String::from_utf8_lossy(&child.stderr);
+        assert!(!child.status.success() && report.contains("a panic inside a call has ended the job"), "{report}");
+    }
+    Ok(())
+}
+
+#[allow(unsafe_code)]
+fn panic_inside(comm: &Communicator) -> Result<()> {
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    struct Faulty([u8; 2]);
+    // SAFETY: it lists no runs, so no message writes it.
+    unsafe impl Element for Faulty {
+        const DATA_SIZE: usize = 1;
+
+        fn data_runs(_: usize, _: &mut dyn FnMut(usize, usize)) {
+            panic!("on purpose");
+        }
+    }
+    catch_unwind(AssertUnwindSafe(|| comm.send(&[Faulty([0; 2])], 0, 0))).unwrap_or(Ok(()))
 }
 
 fn threads(comm: &Communicator) -> Result<()> {
@@ -186,7 +287,7 @@ fn threads(comm: &Communicator) -> Result<()> {
 }
 
 fn gpu_buffers(comm: &Communicator) -> Result<()> {
-    if !std::env::args().any(|argument| argument == "gpu") {
+    if !has_argument("gpu") {
         return Ok(());
     }
     let ((next, previous), mine) = (neighbours(comm), comm.rank() as f32);
