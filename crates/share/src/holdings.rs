@@ -4,10 +4,12 @@
 //! through the mapping, keeps a copy of its own instead. Mappings are always closed before the holder frees.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use rankwire_engine::{Error, ErrorClass, Result, SharedMemory};
-use rankwire_gpu::driver::IpcHandle;
+use rankwire_gpu::Driver;
+use rankwire_gpu::driver::{IpcHandle, Stream};
 
 use crate::device::{Device, Memory};
 use crate::layout::Part;
@@ -158,8 +160,9 @@ impl Holdings {
     /// At the survey's root, `source` is the address of the whole array, on the host or on a GPU.
     pub unsafe fn fill(&self, team: &mut dyn Team, survey: &Survey, source: usize) -> Result<()> {
         let total = survey.planner(false).bytes();
-        let first = &survey.devices[0];
-        if team.size() == 1 && first.driver().allocation(source).is_none() {
+        let is_root = team.rank() == survey.root;
+        let owner = team.agree(if is_root { settled_owner(survey.devices[0].driver(), source) } else { Ok(None) })?;
+        if team.size() == 1 && owner.is_none() {
             // SAFETY: the caller's contract.
             return unsafe { self.store(survey, source, 0..total) };
         }
@@ -168,9 +171,9 @@ impl Holdings {
         let mut outcome = Ok(());
         for start in (0..total).step_by(BROADCAST_BYTES) {
             let piece = &mut buffer[..BROADCAST_BYTES.min(total - start)];
-            if team.rank() == survey.root {
+            if is_root {
                 // SAFETY: the caller's contract; the piece lies within the array.
-                outcome = outcome.and_then(|()| unsafe { fetch(first, piece, source + start) });
+                outcome = outcome.and_then(|()| unsafe { fetch(owner.as_deref(), piece, source + start) });
             }
             team.broadcast(piece, survey.root)?;
             // SAFETY: the piece holds that range of the array.
@@ -217,13 +220,21 @@ impl Drop for Holdings {
     }
 }
 
+/// The GPU whose memory `source` is, once its default stream is idle: a `cudaMemcpy` may return before it has finished.
+fn settled_owner(driver: &'static dyn Driver, source: usize) -> Result<Option<Arc<Device>>> {
+    let Some(allocation) = driver.allocation(source) else { return Ok(None) };
+    let owner = Device::open(driver, allocation.ordinal)?;
+    driver.synchronize(Stream::default_of(allocation.context.unwrap_or(owner.context())))?;
+    Ok(Some(owner))
+}
+
 /// # Safety
-/// `from` is the address of at least as many bytes as `piece` has.
-unsafe fn fetch(device: &Device, piece: &mut [u8], from: usize) -> Result<()> {
+/// `from` is the address of at least as many bytes as `piece` has, in `owner`'s memory or else on the host.
+unsafe fn fetch(owner: Option<&Device>, piece: &mut [u8], from: usize) -> Result<()> {
     // SAFETY: the caller's contract.
     unsafe {
-        match device.driver().allocation(from) {
-            Some(_) => device.copy(piece.as_mut_ptr() as usize, from, piece.len())?,
+        match owner {
+            Some(device) => device.copy(piece.as_mut_ptr() as usize, from, piece.len())?,
             None => std::ptr::copy_nonoverlapping(from as *const u8, piece.as_mut_ptr(), piece.len()),
         }
     }

@@ -30,7 +30,7 @@ int main(void) {
     for (int i = 0; i < ROWS * COLUMNS; i++) table[i] = i * i;
     gpu_open(0);
     int *source = gpu_alloc(GPU_DEVICE, sizeof table);
-    gpu_copy(source, table, sizeof table);
+    gpu_memcpy(source, table, sizeof table); /* It returns before the bytes are there. */
     CHECK_EQ(MPIX_Shared_array_create(source, ROWS, sizeof(int[COLUMNS]), MPIX_SHARED_SHARDED, 0, NULL, &array), MPI_SUCCESS);
     gpu_free(GPU_DEVICE, source, sizeof table);
 
