@@ -37,11 +37,8 @@ pub fn measure(
         MemoryKind::Host => None,
         MemoryKind::Device => Some(member.own_gpu(device::driver(member.call.settings())?)?),
     };
-    let sizes: Vec<_> = match benchmark {
-        Benchmark::Barrier => vec![0],
-        _ => std::iter::successors(Some(ELEMENT), |size| Some(size * 4)).take_while(|&size| size <= largest).collect(),
-    };
-    for bytes in sizes {
+    let room = room(member, gpu.as_deref())?;
+    for bytes in sizes(benchmark, ranks, largest, room) {
         let mut round = Round::new(member, benchmark, bytes, gpu.as_ref())?;
         round.run(member)?;
         if !round.is_right()? {
@@ -52,6 +49,34 @@ pub fn measure(
         report(Point { benchmark, memory, ranks, bytes: bytes as u64, seconds });
     }
     Ok(())
+}
+
+/// The bytes that any rank may use: its part of half of the host's memory, and of what is free on its GPU.
+fn room(member: &mut Member, gpu: Option<&Device>) -> Outcome<usize> {
+    let on_gpu = gpu.map_or(Ok(usize::MAX), |gpu| gpu.driver().free_memory(gpu.context()))?;
+    let mine = on_gpu.min(rankwire_os::memory::total_memory() as usize) / 2 / member.call.neighbours().len();
+    let [least] = member.world.collectives().allreduce(&mut member.call, Op::Min, [mine as i64])?;
+    Ok(least as usize)
+}
+
+fn sizes(benchmark: Benchmark, ranks: usize, largest: usize, room: usize) -> Vec<usize> {
+    if benchmark == Benchmark::Barrier {
+        return vec![0];
+    }
+    let fits =
+        |&bytes: &usize| bytes <= largest && bytes * blocks(benchmark, ranks, bytes).iter().sum::<usize>() <= room;
+    std::iter::successors(Some(ELEMENT), |size| Some(size * 4)).take_while(fits).collect()
+}
+
+/// How many blocks of `bytes` a rank's input and its output hold.
+fn blocks(benchmark: Benchmark, ranks: usize, bytes: usize) -> [usize; 2] {
+    match benchmark {
+        Benchmark::Bandwidth => [(WINDOW_BYTES / bytes).clamp(1, WINDOW); 2],
+        Benchmark::Scatter | Benchmark::ReduceScatter => [ranks, 1],
+        Benchmark::Gather | Benchmark::Allgather => [1, ranks],
+        Benchmark::Alltoall => [ranks; 2],
+        _ => [1; 2],
+    }
 }
 
 /// The slowest rank's seconds for one round.
@@ -86,11 +111,11 @@ impl Round {
     fn new(member: &mut Member, benchmark: Benchmark, bytes: usize, gpu: Option<&Arc<Device>>) -> Outcome<Self> {
         use Benchmark::*;
         let (me, ranks) = (member.world.rank().0 as usize, member.world.size() as usize);
-        let window = if benchmark == Bandwidth { (WINDOW_BYTES / bytes).clamp(1, WINDOW) } else { 1 };
-        let blocks = |many: &[Benchmark]| if many.contains(&benchmark) { ranks } else { window };
-        let input = Area::new(member, bytes * blocks(&[Scatter, Alltoall, ReduceScatter]), me as Element + 1, gpu)?;
+        let [inputs, outputs] = blocks(benchmark, ranks, bytes);
+        let window = if benchmark == Bandwidth { inputs } else { 1 };
+        let input = Area::new(member, bytes * inputs, me as Element + 1, gpu)?;
         let first_value = (benchmark == Bcast && me == 0).into();
-        let output = Area::new(member, bytes * blocks(&[Gather, Allgather, Alltoall]), first_value, gpu)?;
+        let output = Area::new(member, bytes * outputs, first_value, gpu)?;
 
         let (send, receive) = (input.buffer.clone(), output.buffer.clone());
         let equal = |all| Blocks::Equal { all, size: bytes as u64 };
@@ -184,5 +209,17 @@ impl Area {
     fn download(&mut self) -> Outcome {
         self.gpu.iter().try_for_each(|memory| memory.read(0, bytemuck::cast_slice_mut(&mut self.host)))?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_stop_where_memory_does() {
+        let largest = |benchmark, ranks| *sizes(benchmark, ranks, 16 << 20, 256 << 20).last().unwrap();
+        assert_eq!([largest(Benchmark::Alltoall, 2), largest(Benchmark::Allreduce, 128)], [16 << 20; 2]);
+        assert_eq!(largest(Benchmark::Alltoall, 128), 1 << 20);
     }
 }

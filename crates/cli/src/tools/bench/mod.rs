@@ -202,7 +202,7 @@ impl Results {
     }
 
     fn to_html(&self) -> String {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = rankwire_os::process::host_name();
         let mut page = Page::new(&format!("Benchmarks on {host}"), &format!("Rankwire {}", crate::VERSION));
         page.heading("Topology");
         page.topology(&self.topology);
