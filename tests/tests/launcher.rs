@@ -47,6 +47,14 @@ fn several_programs_make_one_job() {
 }
 
 #[test]
+fn a_program_has_its_own_folder_and_variables() {
+    let script = "echo $PMI_RANK $OMPI_COMM_WORLD_NODE_RANK $(pwd -P) $A $B";
+    let second = [":", "-c", "2", "-wdir", "/usr", "-env", "A", "two", "sh", "-c", script];
+    let job = shell(1, script).args(second).flags("-genv B all -env A one -wdir /".split(' '));
+    assert_eq!(lines(job), ["0 0 / one all", "1 1 /usr two all", "2 2 /usr two all"]);
+}
+
+#[test]
 fn ranks_are_bound_only_when_asked() {
     let job = shell(2, "grep Cpus_allowed_list /proc/self/status | cut -f2");
     let all = job.clone().launcher(["sh", "-c", "shift; exec \"$@\""]).succeeds();
@@ -65,6 +73,8 @@ fn mistakes_get_one_line() {
     let outcome = Job::c(ACT).arg("hello").ranks(3).env("RANKWIRE_EXPLIAN", "1").run();
     assert_eq!(outcome.stderr, "mpiexec: RANKWIRE_EXPLIAN is not a setting; the nearest is RANKWIRE_EXPLAIN\n");
     assert!(outcome.status.success());
+    let alone = Job::c(ACT).arg("hello").env("RANKWIRE_EXPLIAN", "1").run();
+    assert_eq!(alone.stderr, "rankwire: RANKWIRE_EXPLIAN is not a setting; the nearest is RANKWIRE_EXPLAIN\n");
 }
 
 #[test]
@@ -134,6 +144,13 @@ fn a_script_may_run_programs_in_turn_and_close_descriptors() {
 fn three_hundred_ranks_fit_the_usual_limit_on_files() {
     let job = Job::c(ACT).arg("idle").ranks(300).wrapper(["sh", "-c", "ulimit -n 1024 && exec \"$@\"", "sh"]);
     job.succeeds();
+}
+
+#[test]
+fn ranks_keep_the_limit_on_files_that_the_launcher_was_given() {
+    let in_place_of_ssh = r#"sh -c 'ulimit -Sn 200; eval "exec $2"' sh"#;
+    let job = shell(2, "ulimit -Sn").flags(["--launcher-exec", in_place_of_ssh, "-H", "other,localhost"]);
+    assert_eq!(lines(job.wrapper(["sh", "-c", "ulimit -Sn 300 && exec \"$@\"", "sh"])), ["200", "300"]);
 }
 
 #[test]

@@ -57,6 +57,26 @@ fn topo_reads_a_captured_tree() {
 }
 
 #[test]
+fn info_and_status_have_the_frame_of_every_report() {
+    let info = report(rankwire("info").env("RANKWIRE_GPU", "no"));
+    assert_eq!((&info["report"], &info["rankwire_version"]), (&json!("info"), &json!(env!("CARGO_PKG_VERSION"))));
+    only(&info["settings"], json!({"name": "RANKWIRE_GPU", "value": "off", "default": "on"}));
+    assert!(report(rankwire("status"))["jobs"].is_array());
+}
+
+#[test]
+fn colour_and_progress_appear_only_on_a_terminal() {
+    const BOLD: &str = "\x1b[1m";
+    const PROGRESS: &str = "\r\x1b[Kbarrier on host memory";
+    let bench = rankwire("bench barrier").env_remove("NO_COLOR");
+    assert!(!bench.succeeds().contains('\x1b'));
+    let in_terminal = bench.wrapper(["python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+    let shown = |printed: String| [BOLD, PROGRESS].map(|part| printed.contains(part));
+    assert_eq!(shown(in_terminal.succeeds()), [true, true]);
+    assert_eq!(shown(in_terminal.env("NO_COLOR", "1").succeeds()), [false, true]);
+}
+
+#[test]
 fn topo_asks_nvml_and_the_drivers() {
     let topology = report(with_nvml("nvml topo", rankwire("topo")));
     only(&topology["gpus"], json!({"bus_id": "0000:a0:00.0", "power_watts": 71.5, "temperature_celsius": null}));

@@ -28,7 +28,7 @@ impl Wrapper {
     pub fn named(name: &str) -> Option<Self> {
         let wrapper = match name.strip_suffix("_abi").unwrap_or(name) {
             "mpicc" => Self::C,
-            "mpicxx" | "mpic++" | "mpiCC" => Self::CXX,
+            "mpicxx" | "mpic++" => Self::CXX,
             _ => return None,
         };
         Some(if name.ends_with("_abi") {

@@ -18,8 +18,8 @@ pub fn settings(json: bool) -> ExitCode {
             let value = row.current(&settings);
             json!({"name": row.name, "value": value, "default": row.default, "accepts": row.accepts, "help": row.help})
         });
-        let all = json!({"version": VERSION, "prefix": prefix, "settings": rows.collect::<Vec<_>>()});
-        return crate::print(&format!("{all:#}\n"));
+        let all = json!({"prefix": prefix, "settings": rows.collect::<Vec<_>>()});
+        return crate::print(&crate::json::document("info", &all));
     }
     let mut text =
         format!("Rankwire {VERSION}, installed in {prefix}\n\nSettings (none is needed for a right or a fast run):\n");

@@ -3,6 +3,7 @@
 mod commands;
 mod compile;
 mod info;
+mod json;
 mod link;
 mod manual;
 mod node;
@@ -12,6 +13,7 @@ mod status;
 #[allow(unsafe_code)]
 mod system;
 mod tools;
+mod waiting;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -40,13 +42,16 @@ fn act_as(name: &str, args: Vec<OsString>) -> ExitCode {
     }
 }
 
-/// Prints a command's result. A reader that has left early is no error.
+/// Prints a command's result.
 fn print(text: &str) -> ExitCode {
+    write_out(text).map_or_else(|error| fail("rankwire", &format!("cannot write: {error}"), 1), |()| ExitCode::SUCCESS)
+}
+
+/// A reader that has left early, as `head` does, is no error.
+fn write_out(text: &str) -> std::io::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            fail("rankwire", &format!("cannot write: {error}"), 1)
-        }
-        _ => ExitCode::SUCCESS,
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
     }
 }
 

@@ -55,9 +55,11 @@ impl JobStatus {
 
 pub fn show(as_json: bool) -> ExitCode {
     let jobs: Vec<_> = rankwire_pmi::running_jobs().into_iter().map(JobStatus::from).collect();
-    crate::print(&match () {
-        () if as_json => format!("{:#}\n", json!({"jobs": jobs.into_iter().map(JobStatus::json).collect::<Vec<_>>()})),
-        () if jobs.is_empty() => "No job that you started with Rankwire's launcher is running on this host.\n".into(),
-        () => jobs.into_iter().map(JobStatus::text).collect(),
+    crate::print(&if as_json {
+        crate::json::document("status", &json!({"jobs": jobs.into_iter().map(JobStatus::json).collect::<Vec<_>>()}))
+    } else if jobs.is_empty() {
+        "No job that you started with Rankwire's launcher is running on this host.\n".into()
+    } else {
+        jobs.into_iter().map(JobStatus::text).collect()
     })
 }

@@ -3,9 +3,10 @@
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, getppid, set_parent_process_death_signal, setrlimit};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::OnceLock;
 
 /// Signals that end a job.
 pub const ENDING_SIGNALS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
@@ -89,25 +90,11 @@ pub fn fork(child: impl FnOnce()) -> io::Result<u32> {
     }
 }
 
-/// The process that made the other end of a Unix socket, if it is in sight of this PID namespace.
-pub fn peer_process(socket: impl AsFd) -> Option<u32> {
-    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
-    // SAFETY: `peer` is as long as `len` says.
-    unsafe {
-        libc::getsockopt(
-            socket.as_fd().as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut len,
-        )
-    };
-    Some(peer.pid as u32).filter(|&pid| pid != 0)
-}
-
-/// Raises the limit on open files as far as it goes, and returns what it was.
+/// Raises the limit on open files as far as it goes, and returns what it was at first, which is what ranks get.
 pub fn allow_many_files() -> Rlimit {
-    let before = rustix::process::getrlimit(Resource::Nofile);
+    // The head may have raised it before it forked this host's node.
+    static BEFORE: OnceLock<Rlimit> = OnceLock::new();
+    let before = *BEFORE.get_or_init(|| rustix::process::getrlimit(Resource::Nofile));
     let _ = setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
     before
 }

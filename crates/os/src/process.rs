@@ -57,6 +57,15 @@ pub fn spawn_quiet_thread(
 
 /// Whether the other end of a Unix socket belongs to this user.
 pub fn is_same_user(socket: impl AsFd) -> bool {
+    peer_of(socket).is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
+}
+
+/// The process that made the other end of a Unix socket, if it is in sight of this PID namespace.
+pub fn peer_process(socket: impl AsFd) -> Option<u32> {
+    peer_of(socket).map(|peer| peer.pid as u32).filter(|&pid| pid != 0)
+}
+
+fn peer_of(socket: impl AsFd) -> Option<libc::ucred> {
     // Not rustix's call: its PID type cannot hold the 0 that a peer in another namespace has.
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut len = size_of::<libc::ucred>() as libc::socklen_t;
@@ -64,7 +73,7 @@ pub fn is_same_user(socket: impl AsFd) -> bool {
     // SAFETY: `peer` is as long as `len` says.
     let status =
         unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len) };
-    status == 0 && peer.uid == rustix::process::geteuid().as_raw()
+    (status == 0).then_some(peer)
 }
 
 /// A number that nobody can guess.

@@ -2,7 +2,7 @@
 //!
 //! Clients wait for each reply before they ask again, so a reply fits its socket and writing never waits for long.
 
-use crate::link::Waiting;
+use crate::waiting::Waiting;
 use rankwire_os::memory::SharedFile;
 use rankwire_os::{descriptors, process::is_same_user};
 use rankwire_pmi::protocol::{Reply, Request};

@@ -5,8 +5,9 @@ use super::ranks::{has_children, has_nested_launcher, judge, kill_descendants, s
 use super::service::{Fault, Service};
 use super::start::Starter;
 use super::streams::{self, Streams};
-use crate::link::{Assignment, BEAT, Failure, Link, Stream, ToHead, ToNode, Waiting, is_due};
+use crate::link::{Assignment, BEAT, Failure, Link, Stream, ToHead, ToNode};
 use crate::system::{self, ENDING_SIGNALS, Signals};
+use crate::waiting::{Waiting, is_due};
 use rustix::event::PollFlags;
 use rustix::process::{self, WaitOptions};
 use std::collections::HashMap;

@@ -15,8 +15,9 @@ mod streams;
 pub use binding::{Binding, Unit};
 pub use ranks::kill_descendants;
 
-use crate::link::{Assignment, GREETING, Link, ToNode, VERSION, Waiting};
+use crate::link::{Assignment, GREETING, Link, ToNode, VERSION};
 use crate::system::Signals;
+use crate::waiting::Waiting;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::ExitCode;

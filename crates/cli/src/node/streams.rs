@@ -1,6 +1,7 @@
 //! The ranks' standard streams, as they pass between their pipes and the head.
 
-use crate::link::{CHUNK, Link, Stream, ToHead, Waiting};
+use crate::link::{CHUNK, Link, Stream, ToHead};
+use crate::waiting::Waiting;
 use rustix::event::PollFlags;
 use rustix::io::{Errno, ioctl_fionbio};
 use std::collections::VecDeque;

@@ -65,7 +65,7 @@ static FLAGS: &[Flag] = flags! {
     ["export" "x"] "NAME[=VALUE]" => Export, "Set or pass on a variable; NAME* passes on all that start so";
     ["env"] "NAME" "VALUE" => Set, "Set a variable for this program";
     ["genv"] "NAME" "VALUE" => SetForAll, "Set a variable for every program";
-    ["wdir" "wd" "gwdir"] "FOLDER" => Folder, "The ranks' working folder";
+    ["wdir" "wd"] "FOLDER" => Folder, "The ranks' working folder";
     ["path"] "FOLDERS" => Path, "Look for the program here before PATH";
     ["bind-to"] "UNIT" => BindTo, "Confine each rank to a hwthread, core, numa node or socket [default: none]";
     ["map-by"] "UNIT[:PE=N]" => MapBy, "Deal ranks to each slot, node, core, numa node or socket; or ppr:N:UNIT";

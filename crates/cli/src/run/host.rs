@@ -3,6 +3,7 @@
 use super::options::{Options, Reach};
 use crate::link::{self, Assignment, Link, Remote, ToHead, ToNode};
 use crate::system::{self, Signals};
+use crate::waiting::is_due;
 use crate::{node, prefix};
 use rankwire_settings::Settings;
 use std::ffi::OsString;
@@ -143,7 +144,7 @@ impl Host {
 
     /// Says why, if the host has been lost.
     pub fn check(&mut self) -> Result<(), String> {
-        let (name, silent) = (&self.name, link::is_due(self.deadline()));
+        let (name, silent) = (&self.name, is_due(self.deadline()));
         let seconds = self.timeout.unwrap_or_default().as_secs();
         Err(match (self.done, self.link.closed, self.assignment.is_some()) {
             (true, ..) if silent => {
