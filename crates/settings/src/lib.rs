@@ -106,5 +106,6 @@ mod tests {
         assert_eq!(Bytes::parse("3k"), Some(Bytes(3072)));
         assert_eq!(Bytes::parse("99999999999999G"), None);
         assert_eq!(Bytes::parse("-1"), None);
+        assert_eq!([0, 1536, 2 << 30].map(|size| Bytes(size).show()), ["0", "1536", "2G"]);
     }
 }

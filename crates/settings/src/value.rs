@@ -106,7 +106,8 @@ impl Value for Bytes {
     }
 
     fn show(&self) -> String {
-        let (unit, shift) = UNITS.iter().find(|(_, shift)| self.0.trailing_zeros() >= *shift).unwrap_or(&UNITS[3]);
+        let (unit, shift) =
+            UNITS.iter().find(|(_, shift)| self.0 > 0 && self.0.trailing_zeros() >= *shift).unwrap_or(&UNITS[3]);
         format!("{}{unit}", self.0 >> shift)
     }
 }
