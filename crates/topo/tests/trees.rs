@@ -75,6 +75,17 @@ fn pcie_cards_are_weighed_as_rocm_smi_weighs_them() {
 }
 
 #[test]
+fn a_hive_is_xgmi_and_each_partition_is_an_entry() {
+    let tree = Tree::new();
+    tree.cpu(0).amd_gpu(1, 7, 0).amd_gpu(2, 7, 0).amd_gpu(3, 10, 0);
+    tree.file(&format!("{NODES}/1/io_links/3/properties"), "type 11\nnode_to 3\nweight 15\n");
+    let topology = tree.read();
+    assert_eq!(topology.gpus.iter().map(|gpu| gpu.partition).collect::<Vec<_>>(), [Some(0), Some(1), None]);
+    assert_eq!(figures(&topology, 0, 2), (LinkKind::Xgmi, Some(1), Some(15)));
+    assert_eq!(topology.link(0, 2).unwrap().peer_access, Some(true));
+}
+
+#[test]
 fn sensors_and_the_bar_come_from_the_card() {
     let tree = Tree::new();
     tree.cpu(0).amd_gpu(1, 7, 0);
