@@ -10,7 +10,8 @@ pub struct Built(Vec<serde_json::Value>);
 
 pub fn build(options: &Options) -> Result<Built> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
+    // From the root, where a relative `CARGO_TARGET_DIR` means what it does to every other command.
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).stderr(Stdio::inherit());
     cargo.args(["build", "--message-format=json-render-diagnostics", "--profile", &options.profile]);
     cargo.args(["--package=rankwire-cli", "--package=rankwire-abi-mpich"]);
     cargo.args(options.standard_abi.then_some("--package=rankwire-abi-std"));
