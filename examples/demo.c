@@ -1,25 +1,41 @@
 /* Sums a vector over all ranks and times a message, on the GPU if there is one and else on the host.
  *
- * The MPI calls are the same either way. The CUDA driver is opened at run time only so that this file builds
- * anywhere; a real program would call cudaMalloc. `examples/demo` builds and runs it.
+ * The MPI calls are the same either way. The GPU driver is opened at run time only so that this file builds
+ * anywhere; a real program would call cudaMalloc or hipMalloc. `examples/demo` builds and runs it.
  */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum { COUNT = 1 << 20, TRIPS = 2000 };
 
-static void *cuda;
-#define CUDA(name, ...) ((int (*)())dlsym(cuda, name))(__VA_ARGS__)
+#define CALL(name, parameters, ...) ((int(*) parameters)dlsym(driver, name))(__VA_ARGS__)
 
-static int open_gpu(int rank) {
+static void *driver;
+static int is_hip;
+
+static int open_cuda(int rank, float **memory, size_t bytes) {
     int devices = 0;
     void *context;
-    cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    return cuda && !CUDA("cuInit", 0) && !CUDA("cuDeviceGetCount", &devices) && devices &&
-           !CUDA("cuDevicePrimaryCtxRetain", &context, rank % devices) && !CUDA("cuCtxSetCurrent", context);
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
+    return driver && !CALL("cuInit", (unsigned), 0) && !CALL("cuDeviceGetCount", (int *), &devices) && devices &&
+           !CALL("cuDevicePrimaryCtxRetain", (void **, int), &context, rank % devices) &&
+           !CALL("cuCtxSetCurrent", (void *), context) && !CALL("cuMemAlloc_v2", (float **, size_t), memory, bytes);
+}
+
+static int open_hip(int rank, float **memory, size_t bytes) {
+    const char *names[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"};
+    int devices = 0;
+    driver = NULL, is_hip = 1;
+    for (int i = 0; i < 3 && !driver; i++) driver = dlopen(names[i], RTLD_NOW);
+    return driver && !CALL("hipGetDeviceCount", (int *), &devices) && devices &&
+           !CALL("hipSetDevice", (int), rank % devices) && !CALL("hipMalloc", (float **, size_t), memory, bytes);
+}
+
+static void copy(void *to, void *from, size_t bytes) {
+    enum { ANY_DIRECTION = 4 };
+    if (is_hip) CALL("hipMemcpy", (void *, void *, size_t, int), to, from, bytes, ANY_DIRECTION);
+    else CALL("cuMemcpy", (void *, void *, size_t), to, from, bytes);
 }
 
 int main(int argc, char **argv) {
@@ -30,9 +46,10 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 
     for (int i = 0; i < COUNT; i++) host[i] = rank + i % 100;
-    float *data = host;
-    int on_gpu = open_gpu(rank) && !CUDA("cuMemAlloc_v2", &data, sizeof host);
-    if (on_gpu) CUDA("cuMemcpyHtoD_v2", data, host, sizeof host);
+    float *data;
+    int on_gpu = open_cuda(rank, &data, sizeof host) || open_hip(rank, &data, sizeof host);
+    if (on_gpu) copy(data, host, sizeof host);
+    else data = host;
 
     MPI_Allreduce(MPI_IN_PLACE, data, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 
@@ -45,7 +62,7 @@ int main(int argc, char **argv) {
     }
     double microseconds = (MPI_Wtime() - start) / TRIPS / 2 * 1e6;
 
-    if (on_gpu) CUDA("cuMemcpyDtoH_v2", host, data, sizeof host);
+    if (on_gpu) copy(host, data, sizeof host);
     int wrong = 0;
     for (int i = 0; i < COUNT; i++) wrong += host[i] != ranks * (ranks - 1) / 2 + ranks * (i % 100);
     if (rank == 0) {
