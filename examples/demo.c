@@ -7,7 +7,7 @@
 #include <mpi.h>
 #include <stdio.h>
 
-enum { COUNT = 1 << 20, TRIPS = 2000 };
+enum { COUNT = 1 << 20 };
 
 #define CALL(name, parameters, ...) ((int(*) parameters)dlsym(driver, name))(__VA_ARGS__)
 
@@ -38,6 +38,20 @@ static void copy(void *to, void *from, size_t bytes) {
     else CALL("cuMemcpy", (void *, void *, size_t), to, from, bytes);
 }
 
+/* Ranks 0 and 1 pass 16 bytes to and fro for a tenth of a second; the tag says whether to go on. */
+static double microseconds_a_message(float *data, int rank) {
+    double start = MPI_Wtime();
+    int messages = 0;
+    MPI_Status status;
+    do {
+        if (rank == 0) MPI_Send(data, 4, MPI_FLOAT, 1, MPI_Wtime() - start < 0.1, MPI_COMM_WORLD);
+        MPI_Recv(data, 4, MPI_FLOAT, !rank, MPI_ANY_TAG, MPI_COMM_WORLD, &status);
+        if (rank == 1) MPI_Send(data, 4, MPI_FLOAT, 0, status.MPI_TAG, MPI_COMM_WORLD);
+        messages += 2;
+    } while (status.MPI_TAG);
+    return (MPI_Wtime() - start) / messages * 1e6;
+}
+
 int main(int argc, char **argv) {
     static float host[COUNT];
     int rank, ranks;
@@ -53,14 +67,11 @@ int main(int argc, char **argv) {
 
     MPI_Allreduce(MPI_IN_PLACE, data, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 
-    double start = 0;
-    for (int trip = -TRIPS; trip < TRIPS && rank < 2 && ranks > 1; trip++) {
-        if (trip == 0) start = MPI_Wtime();
-        if (rank == 0) MPI_Send(data, 4, MPI_FLOAT, 1, 0, MPI_COMM_WORLD);
-        MPI_Recv(data, 4, MPI_FLOAT, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        if (rank == 1) MPI_Send(data, 4, MPI_FLOAT, 0, 0, MPI_COMM_WORLD);
+    double microseconds = 0;
+    if (rank < 2 && ranks > 1) {
+        microseconds_a_message(data, rank); /* This one warms up. */
+        microseconds = microseconds_a_message(data, rank);
     }
-    double microseconds = (MPI_Wtime() - start) / TRIPS / 2 * 1e6;
 
     if (on_gpu) copy(host, data, sizeof host);
     int wrong = 0;
