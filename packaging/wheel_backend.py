@@ -1,7 +1,6 @@
 """Builds Rankwire's wheel: the tree of `cargo xtask install`, which pip unpacks into the root of an environment.
 
-It takes two settings (`pip --config-settings NAME=VALUE`): `profile`, the Cargo profile, and `tree`, an installed
-tree to pack instead of building one.
+With `pip --config-settings tree=DIR` it packs that installed tree instead of building one.
 """
 
 from __future__ import annotations
@@ -40,8 +39,7 @@ def build_wheel(
     if not shutil.which("cargo"):
         raise SystemExit("Building Rankwire needs Rust 1.94 or later: put cargo on the PATH, or install a wheel.")
     with tempfile.TemporaryDirectory() as tree:
-        profile = settings.get("profile", "release")
-        subprocess.run(["cargo", "xtask", "install", "--profile", profile, "--prefix", tree], cwd=ROOT, check=True)
+        subprocess.run(["cargo", "xtask", "install", "--prefix", tree], cwd=ROOT, check=True)
         return pack(Path(tree), Path(wheel_directory))
 
 
