@@ -106,6 +106,7 @@ fn long_waits_for_a_rank_outside_mpi_print_nothing() {
         scene("either", 3),
         scene("between-sessions", 2),
         scene("slow-parent", 1),
+        scene("late-parent", 2),
         unchecked,
         across_nodes,
     ]

@@ -112,6 +112,15 @@ static void slow_parent(void) {
     MPI_Barrier(other);
 }
 
+/* The spawn's root is ready long before rank 0, which is outside MPI until it is told. */
+static void late_parent(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other != MPI_COMM_NULL) return;
+    while (rank == 0 && getchar() != EOF) {}
+    MPI_Comm_spawn(program, (char *[]){"late-parent", NULL}, 1, MPI_INFO_NULL, 1, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE);
+}
+
 int main(int argc, char **argv) {
     const struct {
         const char *name;
@@ -121,7 +130,7 @@ int main(int argc, char **argv) {
         {"receive", receive_alone}, {"any-source", any_source}, {"send", send_alone}, {"probe", probe},
         {"barrier", barrier},       {"ibarrier", ibarrier},     {"cycle", cycle, 1},  {"mixed", mixed, 1},
         {"relay", relay, 1},        {"rescue", rescue, 1},      {"either", either, 1},
-        {"dead-child", dead_child}, {"slow-parent", slow_parent, 1},
+        {"dead-child", dead_child}, {"slow-parent", slow_parent, 1},              {"late-parent", late_parent, 1},
         {"inside-finalize", inside_finalize, 1},                {"between-sessions", between_sessions, 1},
     };
     int provided, scene = 0;

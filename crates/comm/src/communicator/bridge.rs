@@ -88,6 +88,9 @@ impl Communicator {
         reach: impl FnOnce(&mut Call) -> Result<Swap<'a>>,
     ) -> Result<Self> {
         let (local, mut handout) = (ours.members(), None);
+        // Another job looks for the desk and the pulse of each name that it hears, so all come before any is told.
+        let pulse = start_pulse(call);
+        ours.gather(call, 0u8)?;
         let news = ours.announce(call, leader, class, |call| {
             let swap = reach(call)?;
             negotiate(call, local, swap, &mut handout)
@@ -100,7 +103,7 @@ impl Communicator {
         let remote = names.into_iter().map(|name| call.peer_named(name)).collect();
         check_disjoint(local, &remote)?;
         if local.peers().chain(remote.peers()).any(|peer| !call.world().contains(peer)) {
-            start_pulse(call)?;
+            pulse?;
         }
         let all =
             Meeting::of_group(call, both_groups(call, local, &remote), u64::from_ne_bytes(*token) ^ theirs.token)?;

@@ -1,6 +1,6 @@
 //! Telling whether a process of another job is alive. No launcher says so, and a PID may mean another process here.
 //!
-//! A process that meets another job holds a socket's name from then on, which the kernel frees when it dies.
+//! A process that may meet another job holds a socket's name from then on, which the kernel frees when it dies.
 
 use rankwire_engine::{Engine, Error, ErrorClass, ProcessName, Result};
 use std::cell::OnceCell;
@@ -25,7 +25,7 @@ pub fn start_pulse(engine: &mut Engine) -> Result<()> {
     Ok(())
 }
 
-/// For a process of another job that shares a communicator with this one.
+/// For a process of another job whose name has come in a roster.
 pub fn has_died(process: ProcessName) -> bool {
     let reach = || UnixDatagram::unbound()?.connect_addr(&address(process)?);
     reach().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)

@@ -105,8 +105,6 @@ impl Communicator {
         let Some(port) = std::env::var(PARENT_VARIABLE).ok().filter(|_| is_launched_by_rankwire()) else {
             return Ok(None);
         };
-        // The parent finds ranks by their desks, so all must be seated first.
-        self.gather_all(call, 0u8)?;
         let parent = self.connect(call, Rank(0), Ok(port))?;
         parent.set_name("MPI_COMM_PARENT");
         Ok(Some(parent))
