@@ -3,10 +3,10 @@
 //! The leaders trade rosters and tell their groups. Members fetch the files of jobs that are new to them from the
 //! other leader, and then all meet. So every member of a communicator has the file of every job in it.
 
-use super::Communicator;
 use super::channels::both_groups;
+use super::{Communicator, Register};
 use crate::groups::member;
-use crate::jobs::{Handout, start_pulse};
+use crate::jobs::{Handout, has_died, start_pulse};
 use crate::meeting::{Meeting, Topic};
 use bytemuck::{Pod, Zeroable};
 use rankwire_engine::{Call, Engine, Error, ErrorClass, Group, Peer, ProcessName, Rank, Result};
@@ -87,7 +87,9 @@ impl Communicator {
         class: ErrorClass,
         reach: impl FnOnce(&mut Call) -> Result<Swap<'a>>,
     ) -> Result<Self> {
-        let (local, mut handout) = (ours.members(), None);
+        let (local, mut handout, register) = (ours.members(), None, call.extension::<Register>());
+        // A process that meets job after job thus keeps only those that are still of use.
+        call.forget_jobs(|engine, peer| has_died(engine.name_of(peer)) && !register.includes(peer));
         // Another job looks for the desk and the pulse of each name that it hears, so all come before any is told.
         let pulse = start_pulse(call);
         ours.gather(call, 0u8)?;

@@ -1,6 +1,6 @@
-//! The live communicators of a process, so that a stall report can tell which one a request belongs to.
+//! The live communicators of a process, which tell whom it is connected to and what a request belongs to.
 
-use rankwire_engine::{Channel, Engine};
+use rankwire_engine::{Channel, Engine, Peer};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
@@ -17,6 +17,11 @@ impl Register {
     /// The channels with this owner. A binding may give several the same one.
     pub fn owned_by(&self, owner: u32) -> Vec<Rc<Channel>> {
         self.slots.borrow().iter().filter_map(Weak::upgrade).filter(|channel| channel.owner.get() == owner).collect()
+    }
+
+    pub fn includes(&self, peer: Peer) -> bool {
+        let includes = |channel: Rc<Channel>| channel.local().contains(peer) || channel.remote().contains(peer);
+        self.slots.borrow().iter().filter_map(Weak::upgrade).any(includes)
     }
 }
 

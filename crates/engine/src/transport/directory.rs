@@ -60,6 +60,18 @@ impl Directory {
             Peer((self.nodes.len() + self.strangers.len() - 1) as u32)
         })
     }
+
+    /// The known processes of each other job.
+    pub fn other_jobs(&self) -> HashMap<u64, Vec<Peer>> {
+        let mut jobs = HashMap::<_, Vec<_>>::new();
+        self.known.iter().for_each(|(name, &peer)| jobs.entry(name.job).or_default().push(peer));
+        jobs
+    }
+
+    /// The peer keeps its name, since a group may still hold it.
+    pub fn forget(&mut self, peer: Peer) {
+        self.known.remove(&self.name(peer));
+    }
 }
 
 /// State for each peer, made on first use: an unused peer costs one word.

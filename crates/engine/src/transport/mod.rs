@@ -2,6 +2,7 @@
 
 mod directory;
 mod network;
+mod parting;
 pub(crate) mod shm;
 
 pub(crate) use directory::{Directory, PerPeer};
@@ -98,7 +99,7 @@ impl Transport {
     fn borrow_pipe(&mut self, peer: Peer) -> bool {
         let links = &mut self.links;
         let pipe = self.shm.pipes.lend(&self.shm.me, peer, |borrower| {
-            links.entry(borrower).outlet.as_mut().is_some_and(|outlet| {
+            links.entry(borrower).outlet.as_mut().is_none_or(|outlet| {
                 outlet.writer.refresh();
                 outlet.writer.pipe_is_empty() && outlet.pipe.take().is_some()
             })

@@ -75,6 +75,14 @@ impl Inlets {
         index
     }
 
+    /// Drops the rings from `peers`, and renumbers the rest.
+    pub fn remove(&mut self, peers: &[Peer]) {
+        for inlet in std::mem::replace(self, Self::new()).all.into_iter().filter(|inlet| !peers.contains(&inlet.peer)) {
+            let (is_watched, index) = (inlet.watched, self.add(inlet));
+            self.watched.extend(is_watched.then_some(index));
+        }
+    }
+
     /// Lists the watched rings that have a packet.
     #[inline(always)]
     pub fn poll(&mut self, ready: &mut Ready) {

@@ -16,7 +16,7 @@ pub(crate) use outlet::Outlet;
 pub(crate) use pipes::Pipes;
 
 use crate::memory::{SharedAddress, SharedMemory, Slice};
-use crate::naming::ProcessName;
+use crate::naming::{Peer, ProcessName};
 use crate::{Error, ErrorClass, Result};
 use rankwire_os::memory::SharedFile;
 use std::collections::HashMap;
@@ -79,6 +79,12 @@ impl Shm {
             ring(&self.me.desk().bell, INTRODUCTION_BIT);
         }
         Ok(())
+    }
+
+    /// Undoes `adopt`, and renumbers the inlets that are left.
+    pub fn forget(&mut self, job: u64, peers: &[Peer]) {
+        self.nodes.remove(&job);
+        self.inlets.remove(peers);
     }
 
     /// The seat of a rank of an adopted job.

@@ -14,22 +14,27 @@ pub(crate) struct Outlet {
     pub pipe: Option<Pipe>,
     handoff: Handoff,
     bit: u64,
-    _memory: SharedMemory,
+    /// `None` only while it is being freed.
+    memory: Option<SharedMemory>,
 }
 
 impl Outlet {
     /// Makes a ring and tells the peer, which need not have started yet.
     pub fn open(slice: &Rc<Slice>, shape: Shape, to: Seat) -> Result<Self> {
-        let mut memory = slice.allocate(shape.bytes() as u64)?;
+        let memory = slice.allocate(shape.bytes() as u64)?;
         let address = memory.address();
         let number = to.node.introduce(to.number, address.job, address.offset).ok_or_else(|| {
             Error::new(ErrorClass::Other, "too many ranks of other jobs are connecting to one that is outside MPI")
         })?;
         ring(&to.desk().bell, INTRODUCTION_BIT);
-        memory.outlive_owner();
         // SAFETY: the memory is fresh and kept beside the writer; only the peer is told of it, and it reads.
         let writer = Writer::new(unsafe { Ring::at(memory.start(), shape) });
-        Ok(Self { writer, to, pipe: None, handoff: Handoff::default(), bit: bit_for(number), _memory: memory })
+        Ok(Self { writer, to, pipe: None, handoff: Handoff::default(), bit: bit_for(number), memory: Some(memory) })
+    }
+
+    /// Gives the ring's memory back. Its reader must have died.
+    pub fn free(mut self) {
+        self.memory = None;
     }
 
     #[inline(always)]
@@ -66,5 +71,12 @@ impl Outlet {
     #[cold]
     fn ring_bell(&self) {
         ring(&self.to.desk().bell, self.bit);
+    }
+}
+
+/// The peer may still have packets to read.
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        self.memory.iter_mut().for_each(SharedMemory::outlive_owner);
     }
 }
