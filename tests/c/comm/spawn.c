@@ -50,7 +50,7 @@ static void as_parent(char *program) {
     MPI_Info_create(&infos[1]);
     MPI_Info_set(infos[1], "wdir", "/");
     MPI_Info_set(infos[1], "env", "SPAWN_TEST=a b");
-    char **args[2] = {(char *[]){"first", NULL}, (char *[]){"second", "-n", "", NULL}};
+    char **args[2] = {(char *[]){"first", NULL}, (char *[]){"second", "-n", "", ":", "$0 '*'", NULL}};
     MPI_Comm_spawn_multiple(2, (char *[]){program, program}, args, (int[]){1, 2}, infos, size - 1, MPI_COMM_WORLD, &children,
                             MPI_ERRCODES_IGNORE);
     exercise(children, 0);
@@ -63,7 +63,8 @@ static void as_one_of_several(int argc, char **argv) {
     CHECK(size == 3 && *appnum == (rank != 0) && getcwd(folder, sizeof folder));
     CHECK_EQ(strcmp(folder, "/") == 0, *appnum);
     CHECK_EQ(getenv("SPAWN_TEST") && strcmp(getenv("SPAWN_TEST"), "a b") == 0, *appnum);
-    CHECK(*appnum ? argc == 4 && strcmp(argv[2], "-n") == 0 && !argv[3][0] : argc == 2);
+    CHECK(*appnum ? argc == 6 && strcmp(argv[2], "-n") == 0 && !argv[3][0] : argc == 2);
+    CHECK(!*appnum || (strcmp(argv[4], ":") == 0 && strcmp(argv[5], "$0 '*'") == 0));
 }
 
 int main(int argc, char **argv) {

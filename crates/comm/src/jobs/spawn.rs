@@ -48,17 +48,28 @@ impl Program {
     }
 
     fn add_to(&self, launcher: &mut Command, port: &str) -> Result<()> {
-        if self.ranks == 0 || self.args.iter().any(|arg| arg == ":") {
-            return Err(failed(format!(
-                "{:?} needs at least 1 process, and no argument that is a lone colon",
-                self.command
-            )));
+        if self.ranks == 0 {
+            return Err(failed(format!("{:?} needs at least 1 process", self.command)));
         }
         launcher.args(["-n", &self.ranks.to_string(), "-x", &format!("{PARENT_VARIABLE}={port}")]);
         launcher.args(self.working_folder.iter().flat_map(|folder| ["-wdir".as_ref(), folder.as_os_str()]));
         launcher.args(self.variables.iter().flat_map(|variable| ["-env".as_ref(), variable.as_os_str()]));
-        launcher.arg("--").arg(self.executable()?).args(&self.args);
+        launcher.arg("--");
+        if self.args.iter().any(|arg| arg == ":") {
+            launcher.args(["/bin/sh", "-c", &self.script_with_colons()]);
+        }
+        launcher.arg(self.executable()?).args(self.args.iter().filter(|&arg| arg != ":"));
         Ok(())
+    }
+
+    /// The launcher takes a lone colon for the end of a program's words, so a shell puts those back. It gets the other
+    /// words as parameters, and never parses them.
+    fn script_with_colons(&self) -> String {
+        let mut passed = 0;
+        self.args.iter().fold(r#"exec "$0""#.into(), |script, arg| {
+            passed += usize::from(arg != ":");
+            if arg == ":" { script + " :" } else { format!(r#"{script} "${{{passed}}}""#) }
+        })
     }
 }
 
