@@ -14,6 +14,11 @@ fn a_program_with_no_launcher_spawns_and_joins() {
 }
 
 #[test]
+fn a_port_on_another_node_accepts_or_refuses() {
+    Job::c("tests/c/comm/ports.c").ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
+}
+
+#[test]
 fn jobs_meet_by_a_name_that_goes_with_its_publisher() {
     let (name, folder) = (format!("a service/{}", std::process::id()), scratch("service"));
     let job =

@@ -1,25 +1,28 @@
 //! Empty messages between any two ranks of the job, with no communicator: the tag is all that they say.
 //!
-//! They travel on the bootstrap context with negative tags, which no meeting uses there.
+//! They travel on the bootstrap context. Meetings use its library lane with tags from 0 up, so a `Subject` has a negative
+//! one there. Knocks have the user lane to themselves, so that one receive can take any.
 
-use rankwire_engine::{Buffer, Channel, Engine, Pattern, Peer, Rank, Result, Tag};
+use rankwire_engine::{Buffer, Channel, Engine, Pattern, Peer, Rank, RequestId, Result, Tag};
 use rankwire_settings::GpuOrder;
 
 #[derive(Clone, Copy)]
 pub enum Subject {
     Stall(u32),
-    /// A caller wants the port with this number.
-    Knock(u32),
+    /// The answers to a knock at the port with this number.
+    Accepted(u32),
+    Refused(u32),
 }
 
 impl Subject {
     fn tag(self) -> Tag {
-        const SPAN: u32 = (1 << 30) - 1;
-        Tag(-1
-            - match self {
-                Self::Stall(number) => number % SPAN,
-                Self::Knock(number) => number % SPAN + SPAN,
-            } as i32)
+        const SPAN: u32 = 1 << 29;
+        let (range, number) = match self {
+            Self::Stall(number) => (0, number),
+            Self::Accepted(number) => (1, number),
+            Self::Refused(number) => (2, number),
+        };
+        Tag(-1 - (range * SPAN + number % SPAN) as i32)
     }
 
     pub fn send(self, engine: &mut Engine, Peer(to): Peer) -> Result<()> {
@@ -34,6 +37,15 @@ impl Subject {
         engine.receive_message(message, Buffer::EMPTY, 0, GpuOrder::None).map(|id| engine.release(id))?;
         Ok(Some(sender))
     }
+}
+
+pub fn knock(engine: &mut Engine, Peer(owner): Peer, port: u32) -> Result<()> {
+    engine.send_copy(channel(engine).user(), Rank(owner), Tag(port as i32), &[])
+}
+
+/// The request's status has the caller as its source, and the port's number as its tag.
+pub fn expect_knock(engine: &mut Engine) -> Result<RequestId> {
+    engine.start_receive(channel(engine).user(), Pattern::ANY, Buffer::EMPTY)
 }
 
 fn channel(engine: &Engine) -> Channel {

@@ -1,5 +1,6 @@
 //! Ports, and the calls that connect two groups through one or through the program's own socket.
 
+use super::knocks::{distant_owner, knock, number_of};
 use super::line;
 use crate::Communicator;
 use crate::communicator::{Swap, swap_with};
@@ -9,20 +10,21 @@ use crate::runtime::duplicate_descriptor;
 use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Group, Peer, Rank, Result};
 use rankwire_os::process::{is_same_user, random};
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 
-const PREFIX: &str = "rankwire-port-";
+pub(super) const PREFIX: &str = "rankwire-port-";
 
 /// A listening socket with a name that nobody can guess. The name ends in its owner, so that a rank of the same job on
 /// another node can knock with a note instead.
 pub(super) struct Port {
     pub name: String,
     listener: UnixListener,
+    /// Those on other nodes that wait to be accepted.
+    knocks: RefCell<VecDeque<Peer>>,
 }
 
 impl Port {
@@ -31,7 +33,7 @@ impl Port {
         let name = format!("{PREFIX}{:016x}{:016x}-{:x}-{}", random(), random(), owner.job, owner.rank);
         let listener = line::listen(&name).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         let refused = |error| Error::new(ErrorClass::Port, format!("cannot open a port: {error}"));
-        Ok(Self { listener: listener.map_err(refused)?, name })
+        Ok(Self { listener: listener.map_err(refused)?, name, knocks: RefCell::default() })
     }
 
     /// Waits for a caller of this user's from outside `group`, for as long as `check` passes.
@@ -51,7 +53,8 @@ impl Port {
     }
 
     fn caller(&self, engine: &mut Engine, group: &Group) -> Result<Option<Swap<'static>>> {
-        if let Some(caller) = knock(&self.name).take(engine)? {
+        if let Some(caller) = self.knocks.borrow_mut().pop_front() {
+            Subject::Accepted(number_of(&self.name)).send(engine, caller)?;
             return swap_with(engine, group, caller, &self.name).map(Some);
         }
         match self.listener.accept() {
@@ -62,19 +65,17 @@ impl Port {
     }
 }
 
-fn knock(port: &str) -> Subject {
-    Subject::Knock(BuildHasherDefault::<DefaultHasher>::new().hash_one(port) as u32)
-}
-
-/// The port's owner, if that is a rank of this job on another node.
-fn distant_owner(engine: &Engine, port: &str) -> Option<Peer> {
-    let (rest, rank) = port.strip_prefix(PREFIX)?.rsplit_once('-')?;
-    let is_ours = rest.ends_with(&format!("-{:x}", engine.name_of(engine.me()).job));
-    rank.parse().ok().map(Peer).filter(|&owner| is_ours && engine.world().contains(owner) && !engine.is_local(owner))
-}
-
 #[derive(Default)]
-struct OpenPorts(RefCell<HashMap<String, Rc<Port>>>);
+pub(super) struct OpenPorts(RefCell<HashMap<String, Rc<Port>>>);
+
+impl OpenPorts {
+    /// False if no open port has this number.
+    pub fn queue(&self, number: u32, caller: Peer) -> bool {
+        let ports = self.0.borrow();
+        let port = ports.values().find(|port| number_of(&port.name) == number);
+        port.map(|port| port.knocks.borrow_mut().push_back(caller)).is_some()
+    }
+}
 
 /// Returns the new port's name.
 pub fn open_port(engine: &mut Engine) -> Result<String> {
@@ -84,7 +85,14 @@ pub fn open_port(engine: &mut Engine) -> Result<String> {
 }
 
 pub fn close_port(engine: &mut Engine, name: &str) -> Result<()> {
-    engine.extension::<OpenPorts>().0.borrow_mut().remove(name).map(drop).ok_or_else(|| not_open(name))
+    let port = engine.extension::<OpenPorts>().0.borrow_mut().remove(name).ok_or_else(|| not_open(name))?;
+    port.knocks.take().into_iter().try_for_each(|caller| Subject::Refused(number_of(name)).send(engine, caller))
+}
+
+/// Nobody is left waiting at a port whose owner has finalized.
+pub(crate) fn close_all_ports(engine: &mut Engine) -> Result<()> {
+    let names: Vec<_> = engine.extension::<OpenPorts>().0.borrow().keys().cloned().collect();
+    names.iter().try_for_each(|name| close_port(engine, name))
 }
 
 fn not_open(name: &str) -> Error {
@@ -113,7 +121,10 @@ impl Communicator {
         self.bridge_from(call, root, ErrorClass::Port, |call| {
             let name = port?;
             if let Some(owner) = distant_owner(call, &name) {
-                knock(&name).send(call, owner)?;
+                if !knock(call, owner, &name)? {
+                    let problem = format!("cannot connect to the port {name:?}: rank {} has closed it", owner.0);
+                    return Err(Error::new(ErrorClass::Port, problem));
+                }
                 return swap_with(call, self.group(), owner, &name);
             }
             let dial = || {

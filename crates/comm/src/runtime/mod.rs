@@ -12,6 +12,7 @@ pub use process::{abort, job};
 pub(crate) use process::{duplicate_descriptor, say};
 
 use crate::Communicator;
+use crate::jobs::{answer_knocks, close_all_ports};
 use crate::meeting::Meeting;
 use crate::stall::{Notice, StallWatch};
 use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Finding, Result, Setup};
@@ -68,6 +69,9 @@ fn new_engine(settings: Settings) -> Result<Engine> {
     let group = engine.world();
     let world = Communicator::predefined(&mut engine, &group, "MPI_COMM_WORLD")?;
     engine.extension::<Runtime>().world.replace(Some(world));
+    if spans_nodes(&engine) {
+        answer_knocks(&mut engine)?;
+    }
     Ok(engine)
 }
 
@@ -119,6 +123,7 @@ pub fn end(call: &mut Call, model: Model) -> Result<()> {
     if runtime.users.get() != 0 {
         return Ok(());
     }
+    close_all_ports(call)?;
     flush(call)?;
     if let Some(job) = job().filter(|_| call.settings().explain) {
         say(&explain::explanation(call, job));
