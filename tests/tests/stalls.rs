@@ -5,7 +5,7 @@ use std::process::{Child, ChildStderr, Stdio};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use rankwire_tests::{Job, bin};
+use rankwire_tests::{Job, StandIn, bin, scratch};
 
 /// Longer than the library takes to end a job or to warn.
 const LONG: Duration = Duration::from_secs(9);
@@ -21,10 +21,11 @@ fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) +
 }
 
 #[track_caller]
-fn assert_ended(job: Job, texts: &[&str]) {
+fn assert_ended(job: Job, texts: &[&str]) -> String {
     let stderr = job.fails();
     assert_eq!(stderr.matches("can never finish").count(), 1, "{stderr}");
     assert!(texts.iter().all(|text| stderr.contains(text)), "{texts:?} should be in:\n{stderr}");
+    stderr
 }
 
 /// A job that goes on when its input is closed.
@@ -66,7 +67,7 @@ fn a_wait_for_a_finalized_rank_ends_the_job_at_any_thread_level() {
         ("ibarrier threads", "MPI_Wait", "waiting for rank 1 on MPI_COMM_WORLD"),
         ("inside-finalize threads", "MPI_Recv", "rank 1: in MPI_Finalize"),
     ];
-    side_by_side(cases, |(words, call, text)| assert_ended(scene(words, 2), &[&format!("rank 0: in {call} "), text]));
+    side_by_side(cases, |(words, call, text)| _ = assert_ended(scene(words, 2), &[&format!("rank 0: in {call} "), text]));
 }
 
 #[test]
@@ -85,16 +86,30 @@ fn ranks_that_wait_for_each_other_are_each_described() {
     let ring =
         ["from rank 1 with tag 10 on ring", "from rank 2 with tag 11 on ring", "from rank 0 with tag 12 on ring"];
     let mixed = ["rank 0: in MPI_Send", "in MPI_Barrier"];
-    side_by_side([("cycle", &ring[..]), ("mixed", &mixed)], |(words, texts)| assert_ended(scene(words, 3), texts));
+    side_by_side([("cycle", &ring[..]), ("mixed", &mixed)], |(words, texts)| _ = assert_ended(scene(words, 3), texts));
 }
 
 #[test]
-fn a_stall_that_a_thread_could_end_is_reported_once() {
-    let mut job = Held::start(scene("rescue threads", 2));
-    let report = job.report();
-    assert!(report.contains("keeps waiting") && report.contains("rank 1: in MPI_Recv"), "{report}");
+fn a_stall_that_a_thread_a_gpu_or_a_file_could_end_is_reported_once() {
+    let on_gpu = scene("gpu-work", 2).gpu(StandIn::Cuda, 1).env("RANKWIRE_GPU_ORDER", "default-stream");
+    let mut jobs = [
+        scene("rescue threads", 2),
+        scene("rescue threads", 3).flags(TWO_NODES),
+        on_gpu,
+        scene("file-work", 2).current_dir(scratch("stalled-file")),
+    ]
+    .map(Held::start);
+    for report in jobs.iter_mut().map(Held::report) {
+        assert!(report.contains("keeps waiting") && report.contains("rank 1: in MPI_Recv"), "{report}");
+    }
     sleep(LONG);
-    job.finishes_with_no_more_said();
+    jobs.into_iter().for_each(Held::finishes_with_no_more_said);
+}
+
+#[test]
+fn a_job_that_stalls_for_lack_of_credit_gets_more() {
+    // It needs nine grants. Those that come with time alone, three seconds apart, would miss the deadline.
+    scene("credit", 3).env("RANKWIRE_UNMATCHED_LIMIT", "64k").deadline(Duration::from_secs(24)).succeeds();
 }
 
 #[test]
@@ -127,10 +142,14 @@ fn a_wait_for_a_finalized_rank_on_another_node_ends_the_job() {
 }
 
 #[test]
-fn a_stall_across_nodes_is_reported_by_each() {
-    let mut job = scene("cycle", 3).flags(TWO_NODES).start();
-    job.wait_for("from rank 1 with tag 10 on ring");
-    assert!(job.wait_for("from rank 0 with tag 12 on ring").contains("every rank on every host is waiting"));
+fn ranks_that_wait_for_each_other_across_nodes_end_the_job() {
+    let texts = [
+        "rank 0: in MPI_Recv for ",
+        "waiting for every rank to finalize",
+        "waiting for a message from rank 0 with tag 7 on MPI_COMM_WORLD",
+    ];
+    let report = assert_ended(scene("pair", 3).flags(TWO_NODES), &texts);
+    assert!(!report.contains("for 0 s"), "{report}");
 }
 
 #[test]

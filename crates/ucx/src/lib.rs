@@ -7,12 +7,15 @@
 mod api;
 #[allow(unsafe_code)]
 mod guest;
+#[allow(unsafe_code)]
 mod network;
 mod order;
+mod sideline;
 #[allow(unsafe_code)]
 mod worker;
 
 pub use network::Ucx;
+pub use sideline::Sideline;
 
 use rankwire_engine::{Error, ErrorClass, Result};
 

@@ -5,23 +5,25 @@
 //!
 //! A peer that cannot be reached ends the job. Returning an error would leave the ranks that wait for this one waiting.
 
-use crate::failure;
 use crate::order::Order;
 use crate::worker::{Endpoint, Operation, Preamble, Worker};
+use crate::{Sideline, failure};
 use rankwire_engine::{Arrival, Bulk, Header, Network, Place, ProcessName, Result, WIRE_VERSION};
 use rankwire_pmi::Job;
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 /// Changes with the layout or the meaning of a [`Preamble`].
-const PREAMBLE_VERSION: u64 = 1;
-const LONGEST_PAYLOAD: usize = 64 << 10;
+const PREAMBLE_VERSION: u64 = 2;
+pub(crate) const LONGEST_PAYLOAD: usize = 64 << 10;
 /// How many packets to one peer may be waiting in UCX.
 const WINDOW: u32 = 8;
-/// No packet of the engine's is of this kind.
+/// No packet of the engine's is of these kinds.
 const GREETING: u32 = u32::MAX;
+const NOTE: u32 = u32::MAX - 1;
 /// A broken connection usually means that a rank has died. The launcher gets this long to say so first, and better.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);
 
@@ -42,6 +44,7 @@ pub struct Ucx {
     peers: Vec<Option<Box<Peer>>>,
     arrivals: VecDeque<Arrival>,
     finished: VecDeque<u32>,
+    sideline: Rc<Sideline>,
     /// Packets in UCX's hands, to all peers.
     waiting: u32,
     /// When to end the job for a broken connection, and what to say.
@@ -50,7 +53,7 @@ pub struct Ucx {
 
 impl Ucx {
     /// Loads UCX and publishes this rank's address. Every rank of the job must call it.
-    pub fn start(job: Arc<Job>) -> Result<Self> {
+    pub fn start(job: Arc<Job>, sideline: Rc<Sideline>) -> Result<Self> {
         // A key may be put only once, and MPI's sessions can start again.
         static STARTS: AtomicU32 = AtomicU32::new(0);
         let address_key = format!("rankwire-ucx-{}", STARTS.fetch_add(1, Ordering::Relaxed));
@@ -59,7 +62,7 @@ impl Ucx {
         job.put(&address_key, &record).and_then(|()| job.fence()).map_err(failure)?;
         address_of(&job, &address_key, 0)?;
         let (peers, (arrivals, finished)) = ((0..job.size()).map(|_| None).collect(), Default::default());
-        Ok(Self { job, worker, address_key, peers, arrivals, finished, waiting: 0, broken: None })
+        Ok(Self { job, worker, address_key, peers, arrivals, finished, sideline, waiting: 0, broken: None })
     }
 
     /// Which UCX this is, and what it carries.
@@ -103,6 +106,31 @@ impl Ucx {
         left
     }
 
+    /// Returns whether the packet was taken.
+    #[inline]
+    fn offer(&mut self, to: ProcessName, header: Header, len: usize, fill: &mut dyn FnMut(*mut u8)) -> Result<bool> {
+        let (rank, endpoint) = self.endpoint(to)?;
+        let takes = self.peer(rank).greeted && self.peer(rank).waiting < WINDOW && self.broken.is_none();
+        if takes {
+            self.post(rank, endpoint, header, len, fill);
+        }
+        Ok(takes)
+    }
+
+    #[cold]
+    fn send_notes(&mut self) -> Result<()> {
+        for (rank, note) in self.sideline.outgoing.take() {
+            let (to, header) =
+                (ProcessName { job: self.job.id(), rank: rank.into() }, Header { kind: NOTE, ..Header::default() });
+            // SAFETY: a packet's `fill` is given room for the length that was offered.
+            let mut fill = |payload: *mut u8| unsafe { payload.copy_from_nonoverlapping(note.as_ptr(), note.len()) };
+            if !self.offer(to, header, note.len(), &mut fill)? {
+                self.sideline.send(rank, note);
+            }
+        }
+        Ok(())
+    }
+
     fn key(&self) -> u64 {
         self.job.secret() as u64
     }
@@ -141,21 +169,23 @@ impl Network for Ucx {
     }
 
     fn send(&mut self, to: ProcessName, header: Header, len: usize, fill: &mut dyn FnMut(*mut u8)) -> Result<bool> {
-        let (rank, endpoint) = self.endpoint(to)?;
-        let takes = self.peer(rank).greeted && self.peer(rank).waiting < WINDOW && self.broken.is_none();
-        if takes {
-            self.post(rank, endpoint, header, len, fill);
-        }
-        Ok(takes)
+        self.offer(to, header, len, fill).inspect(|&taken| self.sideline.count(taken.into()))
     }
 
     fn progress(&mut self) -> Result<()> {
+        if !self.sideline.outgoing.borrow().is_empty() {
+            self.send_notes()?;
+        }
         self.worker.progress();
         while let Some((Preamble { key, from, sequence, header }, payload)) = self.worker.next_arrival() {
             let (is_ours, name) = (key == self.key(), ProcessName { job: self.job.id(), rank: from.into() });
             let Some(peer) = self.peers.get_mut(from as usize).filter(|_| is_ours) else { continue };
             peer.get_or_insert_default().order.accept(sequence, (header, payload), |(header, payload)| {
-                self.arrivals.extend((header.kind != GREETING).then_some(Arrival { from: name, header, payload }));
+                match header.kind {
+                    GREETING => {}
+                    NOTE => self.sideline.incoming.borrow_mut().push((from, payload)),
+                    _ => self.arrivals.push_back(Arrival { from: name, header, payload }),
+                }
             });
         }
         while let Some(finished) = self.worker.next_finished() {
@@ -185,7 +215,7 @@ impl Network for Ucx {
     }
 
     fn receive(&mut self) -> Option<Arrival> {
-        self.arrivals.pop_front()
+        self.arrivals.pop_front().inspect(|_| self.sideline.count(-1))
     }
 
     fn recycle(&mut self, payload: Vec<u8>) {
@@ -199,16 +229,18 @@ impl Network for Ucx {
     fn send_bulk(&mut self, bulk: Bulk) -> Result<()> {
         let (_, endpoint) = self.endpoint(bulk.process)?;
         self.worker.send_bulk(endpoint, self.tag(bulk.cookie), bulk);
+        self.sideline.count(1);
         Ok(())
     }
 
     fn receive_bulk(&mut self, bulk: Bulk) -> Result<()> {
         self.worker.receive_bulk(self.tag(bulk.cookie), bulk);
+        self.sideline.count(1);
         Ok(())
     }
 
     fn finished_bulk(&mut self) -> Option<u32> {
-        self.finished.pop_front()
+        self.finished.pop_front().inspect(|_| self.sideline.count(-1))
     }
 
     fn is_flushed(&self) -> bool {

@@ -2,6 +2,8 @@
  * ranks: none
  */
 #include "check.h"
+#include "gpu.h"
+#include <fcntl.h>
 #include <pthread.h>
 
 static char data[1 << 20], *program;
@@ -47,6 +49,69 @@ static void cycle(void) {
 static void mixed(void) {
     for (int i = 0; i < 100; i++) barrier();
     rank == 0 ? send_alone() : barrier();
+}
+
+/* After long messages both ways, the first and the last rank wait for each other, and the rest finalize. */
+static void pair(void) {
+    MPI_Sendrecv_replace(data, sizeof data, MPI_CHAR, next, 0, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (rank == 0 || next == 0) receive(size - 1 - rank, 7, MPI_COMM_WORLD);
+}
+
+/* Rank 1 holds too much of rank 0's, and waits for rank 2, which waits for what rank 0 sends last. */
+static void credit(void) {
+    if (rank != 0) receive(next, 7, MPI_COMM_WORLD);
+    for (int i = 0; i < 1536; i++) {
+        if (rank == 0) MPI_Send(data, 8 << 10, MPI_CHAR, 1, 8, MPI_COMM_WORLD);
+        if (rank == 1) MPI_Recv(data, 8 << 10, MPI_CHAR, 0, 8, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    if (rank != 1) MPI_Send(data, 1, MPI_CHAR, (rank + 2) % 3, 7, MPI_COMM_WORLD);
+}
+
+static void *set_when_told(void *word) {
+    while (getchar() != EOF) {}
+    *(volatile uint32_t *)word = 1;
+    return NULL;
+}
+
+/* Rank 0's message follows GPU work that lasts until it is told. */
+static void gpu_work(void) {
+    pthread_t thread;
+    if (rank == 1) {
+        receive(0, 7, MPI_COMM_WORLD);
+        MPI_Send(data, 1, MPI_CHAR, 0, 7, MPI_COMM_WORLD);
+        return;
+    }
+    gpu_open(0);
+    void *word = gpu_alloc(GPU_PINNED, sizeof(uint32_t)), *message = gpu_alloc(GPU_DEVICE, 1);
+    gpu_hold(NULL, word);
+    pthread_create(&thread, NULL, set_when_told, word);
+    MPI_Sendrecv(message, 1, MPI_CHAR, 1, 7, data, 1, MPI_CHAR, 1, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static void *unlock_when_told(void *descriptor) {
+    while (getchar() != EOF) {}
+    close(*(int *)descriptor);
+    return NULL;
+}
+
+/* Rank 0 has a write pending, behind a lock that lasts until it is told. Meanwhile each rank waits for the other. */
+static void file_work(void) {
+    pthread_t thread;
+    MPI_File file;
+    MPI_Request requests[2];
+    int index, descriptor;
+    if (rank == 1) return receive(0, 7, MPI_COMM_WORLD);
+    MPI_File_open(MPI_COMM_SELF, "locked", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
+    MPI_File_set_atomicity(file, 1);
+    CHECK(lockf(descriptor = open("locked", O_RDWR), F_LOCK, 0) == 0);
+    pthread_create(&thread, NULL, unlock_when_told, &descriptor);
+    MPI_File_iwrite(file, data, 1, MPI_CHAR, &requests[0]);
+    MPI_Irecv(data + 1, 1, MPI_CHAR, 1, 7, MPI_COMM_WORLD, &requests[1]);
+    MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE);
+    MPI_Cancel(&requests[1]);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    MPI_File_close(&file);
+    MPI_Send(data, 1, MPI_CHAR, 1, 7, MPI_COMM_WORLD);
 }
 
 /* Rank 0 is outside MPI until it is told. */
@@ -129,7 +194,8 @@ int main(int argc, char **argv) {
     } scenes[] = {
         {"receive", receive_alone}, {"any-source", any_source}, {"send", send_alone}, {"probe", probe},
         {"barrier", barrier},       {"ibarrier", ibarrier},     {"cycle", cycle, 1},  {"mixed", mixed, 1},
-        {"relay", relay, 1},        {"rescue", rescue, 1},      {"either", either, 1},
+        {"relay", relay, 1},        {"rescue", rescue, 1},      {"either", either, 1},        {"pair", pair, 1},
+        {"credit", credit, 1},      {"gpu-work", gpu_work, 1},  {"file-work", file_work, 1},
         {"dead-child", dead_child}, {"slow-parent", slow_parent, 1},              {"late-parent", late_parent, 1},
         {"inside-finalize", inside_finalize, 1},                {"between-sessions", between_sessions, 1},
     };

@@ -18,8 +18,9 @@ use crate::stall::{Notice, StallWatch};
 use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Finding, Result, Setup};
 use rankwire_pmi::PmiError;
 use rankwire_settings::Settings;
-use rankwire_ucx::Ucx;
+use rankwire_ucx::{Sideline, Ucx};
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Model {
@@ -43,6 +44,8 @@ pub(crate) struct Runtime {
     pub starts: Cell<u32>,
     /// The highest that any user has asked for.
     pub threads: Cell<ThreadLevel>,
+    /// Whether it waits, at its end, for the other ranks to come to theirs.
+    pub awaits_others: Cell<bool>,
     /// Made with the engine, so that its context has the same id at every rank.
     world: RefCell<Option<Communicator>>,
 }
@@ -79,18 +82,18 @@ pub(crate) fn is_launched_by_rankwire() -> bool {
     job().is_some_and(|job| job.launcher() == "rankwire run")
 }
 
-pub(crate) fn spans_nodes(engine: &Engine) -> bool {
+fn spans_nodes(engine: &Engine) -> bool {
     engine.neighbours().len() != engine.world().size() as usize
 }
 
 /// Collective. Only a job on several nodes loads UCX.
-fn open_network(engine: &mut Engine) -> Result<()> {
-    if let Some(job) = job().filter(|_| spans_nodes(engine)) {
-        let ucx = Ucx::start(job.clone())?;
-        engine.record(Finding::works("network", None, ucx.describe()));
-        engine.set_network(Some(Box::new(ucx)));
-    }
-    Ok(())
+fn open_network(engine: &mut Engine) -> Result<Option<Rc<Sideline>>> {
+    let Some(job) = job().filter(|_| spans_nodes(engine)) else { return Ok(None) };
+    let sideline = Rc::<Sideline>::default();
+    let ucx = Ucx::start(job.clone(), sideline.clone())?;
+    engine.record(Finding::works("network", None, ucx.describe()));
+    engine.set_network(Some(Box::new(ucx)));
+    Ok(Some(sideline))
 }
 
 /// Adds a user. All of a process's users must pass through the same gate, and only the first one's settings count.
@@ -101,10 +104,11 @@ pub fn start(call: &mut Call, threads: ThreadLevel, settings: Settings) -> Resul
         }
         call.set_left(false);
         Notice::default().pin(call.own_desk());
-        let watch = StallWatch::new(call);
-        call.set_watch(Box::new(watch));
         // The other ranks are on their way, and would wait for this one for ever.
-        open_network(call).unwrap_or_else(|error| abort(1, &format!("rankwire: rank {}: {error}", call.me().0)));
+        let sideline =
+            open_network(call).unwrap_or_else(|error| abort(1, &format!("rankwire: rank {}: {error}", call.me().0)));
+        let watch = StallWatch::new(call, sideline);
+        call.set_watch(Box::new(watch));
     }
     let runtime = call.extension::<Runtime>();
     runtime.users.update(|users| users + 1);
@@ -130,7 +134,9 @@ pub fn end(call: &mut Call, model: Model) -> Result<()> {
     }
     if spans_nodes(call) {
         // Until all have come, this rank can still tell a waiting one that it has finalized.
+        runtime.awaits_others.set(true);
         Meeting::of_group(call, call.world(), ("end", runtime.starts.get()))?.gather(call, 0u8)?;
+        runtime.awaits_others.set(false);
         flush(call)?;
     }
     runtime.starts.update(|starts| starts + 1);

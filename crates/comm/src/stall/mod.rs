@@ -2,14 +2,17 @@
 //!
 //! A rank that has waited for a while pins a `notice` to its desk, with the span of time in which it is sure that
 //! nothing reached it. If the spans of all ranks overlap, nothing was in flight, and nothing ever will be. `needs` says
-//! whom a wait depends on, `watch` passes judgement, and `remote` asks other nodes.
+//! whom a wait depends on, `watch` passes judgement, and `report` puts it in words. Across nodes, `fates` asks about one
+//! rank and `census` about all.
 
+mod census;
+mod fates;
 mod needs;
 mod notice;
-mod remote;
+mod report;
 mod watch;
 
 pub(crate) use needs::{STARTING_JOB, process_name};
 pub(crate) use notice::Notice;
-pub use notice::{RankState, describe_ranks, rank_states};
+pub use report::{RankState, describe_ranks, rank_states};
 pub(crate) use watch::StallWatch;

@@ -1,6 +1,7 @@
 //! What a rank says about itself at its desk, for its neighbours and for `rankwire status`.
 
 use rankwire_engine::{Desk, NOTICE_WORDS, Node};
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 use std::time::{Duration, SystemTime};
@@ -10,9 +11,8 @@ const VERSION: usize = 0;
 /// At the first desk only: which reports some rank has undertaken to print.
 const CLAIMS: usize = 1;
 const BODY: usize = 2;
-const HEAD_WORDS: usize = 4;
+const HEAD_WORDS: usize = 5;
 const LONGEST_TEXT: usize = (NOTICE_WORDS - BODY - HEAD_WORDS) * 8;
-const MOST_LINES: usize = 64;
 
 /// Since the epoch, which all of a node's ranks share even in different time namespaces.
 pub fn now() -> Duration {
@@ -25,9 +25,9 @@ pub enum Standing {
     Running,
     /// It waits for something that is known to be under way.
     Hopeful,
-    /// It waits, and something other than a rank of this node might end the wait.
+    /// It waits, and something other than a rank of this job might end the wait.
     Unsure,
-    /// It waits, and only a rank of this node can end the wait.
+    /// It waits, and only a rank of this job can end the wait.
     Stuck,
     /// As `Stuck`, inside its last finalize: it will start nothing new.
     Ending,
@@ -51,6 +51,8 @@ pub struct Notice {
     /// The rank did nothing from `since` to `until`, and has looked for messages after that.
     pub since: Duration,
     pub until: Duration,
+    /// Its share of what is in flight between nodes.
+    pub balance: i64,
     /// The call's name, and on a second line what it waits for.
     pub text: String,
 }
@@ -58,14 +60,14 @@ pub struct Notice {
 impl Notice {
     pub fn finalized(has_exited: bool) -> Self {
         let standing = if has_exited { Standing::Exited } else { Standing::Finalized };
-        Self { standing, since: now(), until: Duration::from_nanos(u64::MAX), text: String::new() }
+        Self { standing, since: now(), until: Duration::from_nanos(u64::MAX), ..Self::default() }
     }
 
     /// Only the desk's own rank may do this.
     pub fn pin(&self, desk: &Desk) {
         let (words, text) = (desk.notice(), &self.text[..self.text.floor_char_boundary(LONGEST_TEXT)]);
-        let head =
-            [self.standing as u64, self.since.as_nanos() as u64, self.until.as_nanos() as u64, text.len() as u64];
+        let [since, until] = [self.since, self.until].map(|time| time.as_nanos() as u64);
+        let head = [self.standing as u64, since, until, self.balance as u64, text.len() as u64];
         let body = head.into_iter().chain(bytemuck::pod_collect_to_vec(text.as_bytes()));
         words[VERSION].fetch_add(1, Relaxed);
         fence(Release);
@@ -80,11 +82,12 @@ impl Notice {
             let version = words[VERSION].load(Acquire);
             let body: Vec<_> = words[BODY..].iter().map(|word| word.load(Relaxed)).collect();
             fence(Acquire);
-            let (&[standing, since, until, len], text) = body.split_first_chunk::<HEAD_WORDS>()?;
+            let (&[standing, since, until, balance, len], text) = body.split_first_chunk::<HEAD_WORDS>()?;
             (version.is_multiple_of(2) && words[VERSION].load(Relaxed) == version).then_some(Self {
                 standing: *Standing::ALL.get(standing as usize)?,
                 since: Duration::from_nanos(since),
                 until: Duration::from_nanos(until),
+                balance: balance as i64,
                 text: String::from_utf8_lossy(bytemuck::cast_slice(text).get(..len as usize)?).into(),
             })
         };
@@ -92,16 +95,17 @@ impl Notice {
     }
 }
 
-/// For how long all were still together; zero if one runs or has hope.
+/// When all were still together, unless one runs or has hope.
+pub fn shared_span<'a>(notices: impl IntoIterator<Item = &'a Notice>) -> Option<Range<Duration>> {
+    notices.into_iter().try_fold(Duration::ZERO..Duration::MAX, |span, notice| {
+        let is_still = !matches!(notice.standing, Standing::Running | Standing::Hopeful);
+        is_still.then(|| span.start.max(notice.since)..span.end.min(notice.until))
+    })
+}
+
+/// The length of that span, or zero.
 pub fn stillness<'a>(notices: impl IntoIterator<Item = &'a Notice>) -> Duration {
-    let (mut since, mut until) = (Duration::ZERO, Duration::MAX);
-    for notice in notices {
-        if matches!(notice.standing, Standing::Running | Standing::Hopeful) {
-            return Duration::ZERO;
-        }
-        (since, until) = (since.max(notice.since), until.min(notice.until));
-    }
-    until.saturating_sub(since)
+    shared_span(notices).map_or(Duration::ZERO, |span| span.end.saturating_sub(span.start))
 }
 
 #[derive(Clone, Copy)]
@@ -115,63 +119,12 @@ pub fn claim(node: &Node, report: Report) -> bool {
     node.desks().next().is_some_and(|desk| desk.notice()[CLAIMS].fetch_or(report as u64, Relaxed) & report as u64 == 0)
 }
 
-/// What a rank is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RankState {
-    NotStarted,
-    /// Outside MPI, or in calls that get somewhere.
-    Running,
-    Waiting {
-        call: String,
-        awaited: String,
-        time: Duration,
-    },
-    Finalized,
-}
-
-/// The states of a job's ranks on one node, in rank order.
-pub fn rank_states(node: &Node) -> Vec<RankState> {
-    let state = |desk: &Desk| match Notice::at(desk) {
-        _ if desk.rank().is_none() => RankState::NotStarted,
-        Notice { standing: Standing::Running, .. } => RankState::Running,
-        Notice { standing, .. } if standing.has_finalized() => RankState::Finalized,
-        Notice { since, text, .. } => {
-            let (call, awaited) = text.split_once('\n').unwrap_or_default();
-            RankState::Waiting { call: call.into(), awaited: awaited.into(), time: now().saturating_sub(since) }
-        }
-    };
-    node.desks().map(state).collect()
-}
-
-/// An indented line for each run of ranks that do the same.
-pub fn describe_ranks(ranks: impl IntoIterator<Item = (u32, RankState)>) -> String {
-    let described = ranks.into_iter().map(|(rank, state)| match state {
-        RankState::NotStarted => (rank, "has not started MPI".into()),
-        RankState::Running => (rank, "running".into()),
-        RankState::Finalized => (rank, "finalized".into()),
-        RankState::Waiting { call, awaited, time } => {
-            (rank, format!("in {call} for {} s, waiting for {awaited}", time.as_secs()))
-        }
-    });
-    let described: Vec<(u32, String)> = described.collect();
-    let mut runs = described.chunk_by(|one, next| one.0 + 1 == next.0 && one.1 == next.1);
-    let line = |run: &[(u32, String)]| match run {
-        [(first, text), .., (last, _)] => format!("  ranks {first}-{last}: {text}\n"),
-        _ => format!("  rank {}: {}\n", run[0].0, run[0].1),
-    };
-    let lines: String = runs.by_ref().take(MOST_LINES).map(line).collect();
-    match runs.flatten().count() {
-        0 => lines,
-        rest => format!("{lines}  and {rest} more ranks, which `rankwire status --json` lists\n"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn waiting(standing: Standing, since: u64, until: u64) -> Notice {
-        Notice { standing, since: Duration::from_secs(since), until: Duration::from_secs(until), text: String::new() }
+        Notice { standing, since: Duration::from_secs(since), until: Duration::from_secs(until), ..Notice::default() }
     }
 
     #[test]
@@ -181,11 +134,5 @@ mod tests {
         // A rank that a debugger stopped has not looked since the other sent to it.
         assert_eq!(seconds(waiting(Standing::Stuck, 2, 9)), 0);
         assert_eq!(seconds(waiting(Standing::Hopeful, 10, 20)), 0);
-    }
-
-    #[test]
-    fn neighbours_that_do_the_same_share_a_line() {
-        let states = [0, 1, 2, 4].map(|rank| (rank, RankState::Running)).into_iter().chain([(5, RankState::Finalized)]);
-        assert_eq!(describe_ranks(states), "  ranks 0-2: running\n  rank 4: running\n  rank 5: finalized\n");
     }
 }

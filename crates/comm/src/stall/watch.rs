@@ -1,12 +1,15 @@
 //! The judgement: end the job when it certainly cannot go on, warn once when it seems so, and else say nothing.
 
+use super::census::{Census, Standstill};
+use super::fates::Fates;
 use super::needs::{Need, Needs, STARTING_JOB};
-use super::notice::{Notice, Report, Standing, claim, describe_ranks, now, rank_states, stillness};
-use super::remote::OtherNodes;
+use super::notice::{Notice, Report, Standing, claim, now, stillness};
+use super::report::node_lines;
 use crate::jobs::has_died;
-use crate::runtime::{Runtime, say, spans_nodes};
+use crate::runtime::{Runtime, say};
 use crate::{ThreadLevel, abort};
 use rankwire_engine::{Awaited, Engine, Peer, Result, Stall, Watch};
+use rankwire_ucx::Sideline;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -18,11 +21,21 @@ const VERDICT_AFTER: Duration = Duration::from_secs(1);
 const WARNING_AFTER: Duration = Duration::from_secs(5);
 const SWITCH: &str = "RANKWIRE_STALL_CHECK=off turns this check off.";
 
+/// What the last survey found.
+#[derive(Clone, Copy)]
+struct Survey {
+    /// When the first of the surveys was that have found nothing new.
+    since: Duration,
+    time: Duration,
+    events: u64,
+    had_work: bool,
+}
+
 pub struct StallWatch {
     runtime: Rc<Runtime>,
-    other_nodes: Option<OtherNodes>,
-    /// While a notice is pinned: since when, the last survey, and the engine's count of events then.
-    still: Option<(Duration, Duration, u64)>,
+    other_nodes: Option<(Fates, Census)>,
+    /// While a notice is pinned.
+    still: Option<Survey>,
     /// The notices that dead processes of other jobs would have pinned.
     obituaries: HashMap<Peer, Notice>,
     /// Outlasts a resumption, so that the check's own notes cannot hurry it.
@@ -35,15 +48,23 @@ impl Watch for StallWatch {
             return Ok(());
         }
         self.next_survey = Instant::now() + SURVEY_EVERY;
+        let this = Survey { since: now(), time: now(), events: engine.events(), had_work: engine.has_work_in_flight() };
         // The service thread may have been busy, unseen by this wait.
-        let (since, until, _) = self.still.filter(|still| still.2 == engine.events()).unwrap_or((now(), now(), 0));
-        self.still = Some((since, now(), engine.events()));
+        let last = self.still.filter(|last| last.events == this.events).unwrap_or(this);
+        self.still = Some(Survey { since: last.since, ..this });
         let needs = Needs::of(engine, stall.awaited);
         for peer in needs.suppliers().filter(|&peer| !engine.world().contains(peer) && has_died(engine.name_of(peer))) {
             self.obituaries.entry(peer).or_insert_with(|| Notice::finalized(true));
         }
-        let standing = self.standing(engine, stall.awaited, &needs);
-        let mine = Notice { standing, since, until, text: format!("{}\n{}", stall.call, needs.text()) };
+        let awaited = if self.runtime.awaits_others.get() { "every rank to finalize".into() } else { needs.text() };
+        let mine = Notice {
+            // A thread's work may have ended since the last round of progress, with its result not yet seen.
+            standing: self.standing(engine, stall.awaited, &needs, last.had_work || this.had_work),
+            since: last.since,
+            until: last.time,
+            balance: self.other_nodes.as_ref().map_or(0, |(_, census)| census.balance()),
+            text: format!("{}\n{awaited}", stall.call),
+        };
         mine.pin(engine.own_desk());
         if engine.settings().stall_check { self.judge(engine, &mine, &needs) } else { Ok(()) }
     }
@@ -56,9 +77,10 @@ impl Watch for StallWatch {
 }
 
 impl StallWatch {
-    pub fn new(engine: &mut Engine) -> Self {
+    /// A job on several nodes has a `sideline`.
+    pub fn new(engine: &mut Engine, sideline: Option<Rc<Sideline>>) -> Self {
         let runtime = engine.extension::<Runtime>();
-        let other_nodes = spans_nodes(engine).then(|| OtherNodes::new(runtime.starts.get()));
+        let other_nodes = sideline.map(|sideline| (Fates::new(runtime.starts.get()), Census::new(sideline)));
         Self { runtime, other_nodes, still: None, obituaries: HashMap::new(), next_survey: Instant::now() }
     }
 
@@ -71,7 +93,7 @@ impl StallWatch {
         self.obituaries.get(&peer).cloned().or_else(|| engine.at_desk(peer, Notice::at))
     }
 
-    fn standing(&self, engine: &Engine, awaited: Awaited, needs: &Needs) -> Standing {
+    fn standing(&self, engine: &Engine, awaited: Awaited, needs: &Needs, has_work: bool) -> Standing {
         let standing_of = |peer| self.notice_of(engine, peer).map(|notice| notice.standing);
         let strangers: Vec<_> = needs.suppliers().filter(|&peer| !engine.world().contains(peer)).collect();
         let is_busy = |&peer: &Peer| matches!(standing_of(peer), Some(Standing::Running | Standing::Hopeful));
@@ -83,7 +105,7 @@ impl StallWatch {
         match () {
             () if matches!(awaited, Awaited::Other(STARTING_JOB)) => Standing::Hopeful,
             () if strangers.iter().any(is_busy) || needs.list.iter().any(may_return) => Standing::Hopeful,
-            () if is_outward || engine.has_work_in_flight() || !engine.paused_senders().is_empty() => Standing::Unsure,
+            () if is_outward || has_work || !engine.paused_senders().is_empty() => Standing::Unsure,
             () if self.runtime.is_ending() => Standing::Ending,
             () if self.has_threads() => Standing::Unsure,
             () => Standing::Stuck,
@@ -112,27 +134,29 @@ impl StallWatch {
                 if needs.suppliers().any(|peer| self.obituaries.contains_key(&peer)) { "ended" } else { "finalized" };
             let finding = format!("rank {} waits for a rank that has {fate}", me.0);
             if !engine.has_work_in_flight() && (is_deserted(false) || !self.has_threads() || is_the_only_thread()) {
-                end_job(engine, &finding);
+                end_job(engine, &finding, &node_lines(engine));
             } else if alone >= WARNING_AFTER {
-                warn(engine, &finding);
+                warn(engine, &finding, &node_lines(engine));
             }
             return Ok(());
         }
-        let everyone_waits = "every rank is waiting for another";
-        match &mut self.other_nodes {
-            None if together >= VERDICT_AFTER && notices.iter().all(|notice| notice.standing != Standing::Unsure) => {
-                end_job(engine, everyone_waits);
-            }
-            None if together >= WARNING_AFTER => warn(engine, "every rank is waiting"),
-            None => {}
-            Some(other_nodes) => {
+        let standstill = match &mut self.other_nodes {
+            None => (together >= VERDICT_AFTER).then(|| Standstill {
+                is_final: notices.iter().all(|notice| notice.standing != Standing::Unsure),
+                length: together,
+                lines: node_lines(engine),
+            }),
+            Some((fates, census)) => {
                 let may_ask = |&peer: &Peer| alone >= VERDICT_AFTER && !is_ending && !engine.is_local(peer);
                 let awaited = needs.suppliers().filter(may_ask).collect();
-                other_nodes.trade_fates(engine, awaited, is_ending)?;
-                if other_nodes.are_all_still(engine, together)? {
-                    warn(engine, "every rank on every host is waiting");
-                }
+                fates.trade(engine, awaited, is_ending)?;
+                census.advance(engine, &notices)
             }
+        };
+        match standstill {
+            Some(Standstill { is_final: true, lines, .. }) => end_job(engine, "every rank is waiting for another", &lines),
+            Some(Standstill { length, lines, .. }) if length >= WARNING_AFTER => warn(engine, "every rank is waiting", &lines),
+            _ => {}
         }
         Ok(())
     }
@@ -140,7 +164,7 @@ impl StallWatch {
     /// Whether `peer` will never supply `need`, and this rank has looked for all that it sent.
     fn is_gone(&self, engine: &Engine, mine: &Notice, need: &Need, peer: Peer) -> bool {
         let Some(theirs) = self.notice_of(engine, peer) else {
-            return !need.outlives_sessions && self.other_nodes.as_ref().is_some_and(|nodes| nodes.is_finalizing(peer));
+            return !need.outlives_sessions && self.other_nodes.as_ref().is_some_and(|(fates, _)| fates.is_finalizing(peer));
         };
         let is_over = match theirs.standing {
             Standing::Ending | Standing::Finalized => !need.outlives_sessions,
@@ -155,18 +179,14 @@ fn is_the_only_thread() -> bool {
     std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
 }
 
-fn lines(engine: &Engine) -> String {
-    describe_ranks(engine.neighbours().iter().map(|peer| peer.0).zip(rank_states(engine.node())))
-}
-
-fn end_job(engine: &Engine, finding: &str) {
+fn end_job(engine: &Engine, finding: &str, lines: &str) {
     if claim(engine.node(), Report::Verdict) {
-        abort(1, &format!("rankwire: ending the job, which can never finish: {finding}.\n{}{SWITCH}", lines(engine)));
+        abort(1, &format!("rankwire: ending the job, which can never finish: {finding}.\n{lines}{SWITCH}"));
     }
 }
 
-fn warn(engine: &Engine, finding: &str) {
+fn warn(engine: &Engine, finding: &str, lines: &str) {
     if claim(engine.node(), Report::Warning) {
-        say(&format!("rankwire: {finding}. That may yet change, so the job keeps waiting.\n{}{SWITCH}", lines(engine)));
+        say(&format!("rankwire: {finding}. That may yet change, so the job keeps waiting.\n{lines}{SWITCH}"));
     }
 }
