@@ -67,7 +67,9 @@ fn a_wait_for_a_finalized_rank_ends_the_job_at_any_thread_level() {
         ("ibarrier threads", "MPI_Wait", "waiting for rank 1 on MPI_COMM_WORLD"),
         ("inside-finalize threads", "MPI_Recv", "rank 1: in MPI_Finalize"),
     ];
-    side_by_side(cases, |(words, call, text)| _ = assert_ended(scene(words, 2), &[&format!("rank 0: in {call} "), text]));
+    side_by_side(cases, |(words, call, text)| {
+        _ = assert_ended(scene(words, 2), &[&format!("rank 0: in {call} "), text])
+    });
 }
 
 #[test]

@@ -154,8 +154,12 @@ impl StallWatch {
             }
         };
         match standstill {
-            Some(Standstill { is_final: true, lines, .. }) => end_job(engine, "every rank is waiting for another", &lines),
-            Some(Standstill { length, lines, .. }) if length >= WARNING_AFTER => warn(engine, "every rank is waiting", &lines),
+            Some(Standstill { is_final: true, lines, .. }) => {
+                end_job(engine, "every rank is waiting for another", &lines)
+            }
+            Some(Standstill { length, lines, .. }) if length >= WARNING_AFTER => {
+                warn(engine, "every rank is waiting", &lines)
+            }
             _ => {}
         }
         Ok(())
@@ -164,7 +168,8 @@ impl StallWatch {
     /// Whether `peer` will never supply `need`, and this rank has looked for all that it sent.
     fn is_gone(&self, engine: &Engine, mine: &Notice, need: &Need, peer: Peer) -> bool {
         let Some(theirs) = self.notice_of(engine, peer) else {
-            return !need.outlives_sessions && self.other_nodes.as_ref().is_some_and(|(fates, _)| fates.is_finalizing(peer));
+            return !need.outlives_sessions
+                && self.other_nodes.as_ref().is_some_and(|(fates, _)| fates.is_finalizing(peer));
         };
         let is_over = match theirs.standing {
             Standing::Ending | Standing::Finalized => !need.outlives_sessions,

@@ -18,9 +18,7 @@ impl Engine {
     }
 
     fn has_business_with(&mut self, other: Peer) -> bool {
-        let involves_it = |id| {
-            matches!(self.activity(id), Some(Activity::Send { peer, .. } | Activity::Transfer { peer, .. }) if peer == other)
-        };
+        let involves_it = |id| matches!(self.activity(id), Some(Activity::Send { peer, .. } | Activity::Transfer { peer, .. }) if peer == other);
         self.pending_requests().any(involves_it)
             || self.p2p.busy_peers().contains(&other)
             || self.paused_senders().contains(&other)
