@@ -25,6 +25,8 @@ fn assert_ended(job: Job, texts: &[&str]) -> String {
     let stderr = job.fails();
     assert_eq!(stderr.matches("can never finish").count(), 1, "{stderr}");
     assert!(texts.iter().all(|text| stderr.contains(text)), "{texts:?} should be in:\n{stderr}");
+    let mut waits = stderr.split(" for ").filter_map(|rest| rest.split_once(" s, ")?.0.parse::<u32>().ok());
+    assert!(waits.any(|seconds| (1..10).contains(&seconds)), "{stderr}");
     stderr
 }
 
@@ -65,6 +67,7 @@ fn a_wait_for_a_finalized_rank_ends_the_job_at_any_thread_level() {
         ("probe threads", "MPI_Probe", "a message from rank 1 with tag 7"),
         ("barrier threads", "MPI_Barrier", "waiting for rank 1 on MPI_COMM_WORLD"),
         ("ibarrier threads", "MPI_Wait", "waiting for rank 1 on MPI_COMM_WORLD"),
+        ("lone-close threads", "MPI_File_close", "waiting for rank 1 on the file /dev/null"),
         ("inside-finalize threads", "MPI_Recv", "rank 1: in MPI_Finalize"),
     ];
     side_by_side(cases, |(words, call, text)| {

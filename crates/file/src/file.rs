@@ -52,12 +52,7 @@ pub(crate) fn check_same<T: PartialEq + std::fmt::Debug>(what: &str, all: &[T]) 
 
 impl File {
     pub fn open(call: &mut Call, parent: &Communicator, name: &OsStr, mode: Mode, mut hints: Hints) -> Result<File> {
-        if parent.is_inter() {
-            return Err(Error::new(
-                ErrorClass::Comm,
-                "a file cannot be opened on an intercommunicator: merge it first",
-            ));
-        }
+        parent.check_intra()?;
         if parent.gather_all(call, mode.fingerprint())?.iter().any(|&other| other != mode.fingerprint()) {
             return Err(Error::new(ErrorClass::NotSame, "the access mode must be the same on all ranks"));
         }
@@ -88,6 +83,7 @@ impl File {
             position: Cell::new(0),
             shared_pointer: SharedPointer::new(call, parent)?,
         };
+        file.site.comm.set_name(&format!("the file {}", path.display()));
         if mode.append {
             file.position.set(file.size(call)? as i64);
             file.reset_shared_pointer(call, file.position.get())?;

@@ -57,6 +57,13 @@ static void pair(void) {
     if (rank == 0 || next == 0) receive(size - 1 - rank, 7, MPI_COMM_WORLD);
 }
 
+/* Rank 0 closes a file that rank 1 does not. */
+static void lone_close(void) {
+    MPI_File file;
+    MPI_File_open(MPI_COMM_WORLD, "/dev/null", MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    if (rank == 0) MPI_File_close(&file);
+}
+
 /* Rank 1 holds too much of rank 0's, and waits for rank 2, which waits for what rank 0 sends last. */
 static void credit(void) {
     if (rank != 0) receive(next, 7, MPI_COMM_WORLD);
@@ -195,7 +202,7 @@ int main(int argc, char **argv) {
         {"receive", receive_alone}, {"any-source", any_source}, {"send", send_alone}, {"probe", probe},
         {"barrier", barrier},       {"ibarrier", ibarrier},     {"cycle", cycle, 1},  {"mixed", mixed, 1},
         {"relay", relay, 1},        {"rescue", rescue, 1},      {"either", either, 1},        {"pair", pair, 1},
-        {"credit", credit, 1},      {"gpu-work", gpu_work, 1},  {"file-work", file_work, 1},
+        {"credit", credit, 1},      {"gpu-work", gpu_work, 1},  {"file-work", file_work, 1},  {"lone-close", lone_close, 1},
         {"dead-child", dead_child}, {"slow-parent", slow_parent, 1},              {"late-parent", late_parent, 1},
         {"inside-finalize", inside_finalize, 1},                {"between-sessions", between_sessions, 1},
     };
