@@ -108,6 +108,11 @@ impl Job {
         &self.nodes
     }
 
+    /// Whether Rankwire's own launcher started the job.
+    pub fn is_native(&self) -> bool {
+        self.origin == Origin::Native
+    }
+
     /// What started the job, in a word or two.
     pub fn launcher(&self) -> &'static str {
         match self.origin {
@@ -166,7 +171,7 @@ impl Job {
     /// Tells the launcher that this rank's exit is no failure. It waits for no other rank.
     pub fn finalize(&self) {
         if !self.finalized.swap(true, Ordering::Relaxed) {
-            self.store.finalize(self.origin != Origin::Native);
+            self.store.finalize(!self.is_native());
         }
     }
 }

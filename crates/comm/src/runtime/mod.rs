@@ -79,7 +79,7 @@ fn new_engine(settings: Settings) -> Result<Engine> {
 }
 
 pub(crate) fn is_launched_by_rankwire() -> bool {
-    job().is_some_and(|job| job.launcher() == "rankwire run")
+    job().is_some_and(|job| job.is_native())
 }
 
 fn spans_nodes(engine: &Engine) -> bool {
