@@ -1,6 +1,6 @@
 //! Jobs across test hosts, and under other projects' launchers. `tests/cluster/with-hosts` says what the hosts are.
 
-use rankwire_tests::{Build, Job, Mpi, Running, Suite, bin, fetch, root, scratch, skip};
+use rankwire_tests::{Build, Job, Mpi, Running, StandIn, Suite, bin, fetch, root, scratch, skip};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -130,6 +130,13 @@ fn only_a_job_on_several_nodes_needs_ucx() {
     let job = Job::c(ACT).arg("idle").ranks(2).library_folder(folder);
     job.succeeds();
     assert!(job.flags(["--launcher", "fork", "-H", "a,b"]).fails().contains("install it with `apt install libucx0`"));
+}
+
+#[test]
+fn gpu_buffers_cross_nodes_in_messages_and_windows() {
+    for program in ["tests/c/gpu/exchange.c", "tests/c/rma/on_gpu.c"] {
+        Job::c(program).gpu(StandIn::Cuda, 1).ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
+    }
 }
 
 #[test]

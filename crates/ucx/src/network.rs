@@ -290,3 +290,18 @@ fn address_of(job: &Job, key: &str, rank: u32) -> Result<Vec<u8>> {
 fn name(job: &Job, rank: u32) -> String {
     format!("rank {rank} on host {}", job.host_name(job.nodes()[rank as usize]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_of_another_wire_version_is_refused_with_its_host() {
+        let job = Job::singleton().unwrap();
+        job.put("ours", &[&versions()[..], b"address"].concat()).unwrap();
+        job.put("theirs", &[&[0; 8][..], b"address"].concat()).unwrap();
+        assert_eq!(address_of(&job, "ours", 0).unwrap(), b"address");
+        let error = address_of(&job, "theirs", 0).unwrap_err();
+        assert!(error.message().contains("different wire versions") && error.message().contains(&job.host_name(0)));
+    }
+}
