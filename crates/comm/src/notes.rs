@@ -8,7 +8,8 @@ use rankwire_settings::GpuOrder;
 
 #[derive(Clone, Copy)]
 pub enum Subject {
-    Stall(u32),
+    /// The sender is at the end of the runtime with this number.
+    Finalizing(u32),
     /// The answers to a knock at the port with this number.
     Accepted(u32),
     Refused(u32),
@@ -18,7 +19,7 @@ impl Subject {
     fn tag(self) -> Tag {
         const SPAN: u32 = 1 << 29;
         let (range, number) = match self {
-            Self::Stall(number) => (0, number),
+            Self::Finalizing(number) => (0, number),
             Self::Accepted(number) => (1, number),
             Self::Refused(number) => (2, number),
         };

@@ -15,7 +15,7 @@ mod sideline;
 mod worker;
 
 pub use network::Ucx;
-pub use sideline::Sideline;
+pub use sideline::{Note, Sideline};
 
 use rankwire_engine::{Error, ErrorClass, Result};
 

@@ -7,7 +7,7 @@
 
 use crate::order::Order;
 use crate::worker::{Endpoint, Operation, Preamble, Worker};
-use crate::{Sideline, failure};
+use crate::{Note, Sideline, failure};
 use rankwire_engine::{Arrival, Bulk, Header, Network, Place, ProcessName, Result, WIRE_VERSION};
 use rankwire_pmi::Job;
 use std::collections::VecDeque;
@@ -119,13 +119,12 @@ impl Ucx {
 
     #[cold]
     fn send_notes(&mut self) -> Result<()> {
-        for (rank, note) in self.sideline.outgoing.take() {
-            let (to, header) =
-                (ProcessName { job: self.job.id(), rank: rank.into() }, Header { kind: NOTE, ..Header::default() });
+        for note in self.sideline.outgoing.take() {
+            let (to, len) = (ProcessName { job: self.job.id(), rank: note.rank.into() }, note.bytes.len());
             // SAFETY: a packet's `fill` is given room for the length that was offered.
-            let mut fill = |payload: *mut u8| unsafe { payload.copy_from_nonoverlapping(note.as_ptr(), note.len()) };
-            if !self.offer(to, header, note.len(), &mut fill)? {
-                self.sideline.send(rank, note);
+            let mut fill = |payload: *mut u8| unsafe { payload.copy_from_nonoverlapping(note.bytes.as_ptr(), len) };
+            if !self.offer(to, Header { kind: NOTE, tag: note.topic, ..Header::default() }, len, &mut fill)? {
+                self.sideline.send(note);
             }
         }
         Ok(())
@@ -183,7 +182,9 @@ impl Network for Ucx {
             peer.get_or_insert_default().order.accept(sequence, (header, payload), |(header, payload)| {
                 match header.kind {
                     GREETING => {}
-                    NOTE => self.sideline.incoming.borrow_mut().push((from, payload)),
+                    NOTE => {
+                        self.sideline.incoming.borrow_mut().push(Note { rank: from, topic: header.tag, bytes: payload })
+                    }
                     _ => self.arrivals.push_back(Arrival { from: name, header, payload }),
                 }
             });

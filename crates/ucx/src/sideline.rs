@@ -2,8 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 
-/// A note, and the rank at its other end.
-type Note = (u32, Vec<u8>);
+pub struct Note {
+    /// The rank at the other end.
+    pub rank: u32,
+    pub topic: i32,
+    pub bytes: Vec<u8>,
+}
 
 /// Notes leave and arrive while the engine makes progress.
 #[derive(Default)]
@@ -16,14 +20,14 @@ pub struct Sideline {
 impl Sideline {
     pub const LONGEST_NOTE: usize = crate::network::LONGEST_PAYLOAD;
 
-    pub fn send(&self, rank: u32, note: Vec<u8>) {
-        assert!(note.len() <= Self::LONGEST_NOTE);
-        self.outgoing.borrow_mut().push((rank, note));
+    pub fn send(&self, note: Note) {
+        assert!(note.bytes.len() <= Self::LONGEST_NOTE);
+        self.outgoing.borrow_mut().push(note);
     }
 
-    /// All that have come.
-    pub fn take(&self) -> Vec<Note> {
-        self.incoming.take()
+    /// All that have come on this topic.
+    pub fn take(&self, topic: i32) -> Vec<Note> {
+        self.incoming.borrow_mut().extract_if(.., |note| note.topic == topic).collect()
     }
 
     /// The engine's packets that this rank has sent, less those that it has received, plus its unfinished bulk

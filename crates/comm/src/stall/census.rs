@@ -4,11 +4,12 @@
 //! rounds in a row get the same start from every node, all were still when the second began, and their balances say
 //! whether anything was in flight then. Questions and answers go by the sideline, so they end no rank's stillness.
 
+use super::Topic;
 use super::notice::{Notice, Standing, now, shared_span};
 use super::report::{MOST_LINES, node_lines};
 use bytemuck::{Pod, Zeroable};
 use rankwire_engine::{Engine, Peer};
-use rankwire_ucx::Sideline;
+use rankwire_ucx::{Note, Sideline};
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -61,15 +62,13 @@ impl Census {
 
     /// Does this rank's part, given its node's notices. Only rank 0 ever learns the result.
     pub fn advance(&mut self, engine: &Engine, notices: &[Notice]) -> Option<Standstill> {
-        for (from, note) in self.sideline.take() {
-            match note.split_at_checked(size_of::<Tally>()) {
-                Some((tally, lines)) => {
-                    let answer = (bytemuck::pod_read_unaligned(tally), String::from_utf8_lossy(lines).into());
-                    self.round.insert(from, answer);
-                }
-                None => self.asked_at = Some(now()),
-            }
+        if !self.sideline.take(Topic::TellWhenStill as i32).is_empty() {
+            self.asked_at = Some(now());
         }
+        self.round.extend(self.sideline.take(Topic::Still as i32).into_iter().filter_map(|note| {
+            let (tally, lines) = note.bytes.split_at_checked(size_of::<Tally>())?;
+            Some((note.rank, (bytemuck::pod_read_unaligned(tally), String::from_utf8_lossy(lines).into())))
+        }));
         let span = shared_span(notices).filter(|span| span.end >= span.start + STILL_FOR)?;
         if self.asked_at.take_if(|&mut asked_at| asked_at <= span.end).is_some() {
             let tally = Tally {
@@ -95,14 +94,16 @@ impl Census {
             self.round.insert(TAKER.0, (tally, lines));
         } else {
             let lines = &lines[..lines.floor_char_boundary(Sideline::LONGEST_NOTE - size_of::<Tally>())];
-            self.sideline.send(TAKER.0, [bytemuck::bytes_of(&tally), lines.as_bytes()].concat());
+            let bytes = [bytemuck::bytes_of(&tally), lines.as_bytes()].concat();
+            self.sideline.send(Note { rank: TAKER.0, topic: Topic::Still as i32, bytes });
         }
     }
 
     fn ask(&mut self, engine: &Engine) {
         let mut nodes = HashSet::from([engine.node_of(TAKER)]);
-        let heads = engine.world().peers().filter(|&peer| nodes.insert(engine.node_of(peer))).collect::<Vec<_>>();
-        heads.into_iter().for_each(|head| self.sideline.send(head.0, Vec::new()));
+        for Peer(rank) in engine.world().peers().filter(|&peer| nodes.insert(engine.node_of(peer))) {
+            self.sideline.send(Note { rank, topic: Topic::TellWhenStill as i32, bytes: Vec::new() });
+        }
         (self.nodes, self.asked_at) = (nodes.len(), Some(now()));
     }
 }

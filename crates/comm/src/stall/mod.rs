@@ -16,3 +16,11 @@ pub(crate) use needs::{STARTING_JOB, process_name};
 pub(crate) use notice::Notice;
 pub use report::{RankState, describe_ranks, rank_states};
 pub(crate) use watch::StallWatch;
+
+/// What a note on the sideline is.
+#[derive(Clone, Copy)]
+enum Topic {
+    TellWhenFinalizing,
+    TellWhenStill,
+    Still,
+}

@@ -80,7 +80,8 @@ impl StallWatch {
     /// A job on several nodes has a `sideline`.
     pub fn new(engine: &mut Engine, sideline: Option<Rc<Sideline>>) -> Self {
         let runtime = engine.extension::<Runtime>();
-        let other_nodes = sideline.map(|sideline| (Fates::new(runtime.starts.get()), Census::new(sideline)));
+        let other_nodes =
+            sideline.map(|sideline| (Fates::new(sideline.clone(), runtime.starts.get()), Census::new(sideline)));
         Self { runtime, other_nodes, still: None, obituaries: HashMap::new(), next_survey: Instant::now() }
     }
 
