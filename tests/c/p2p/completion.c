@@ -100,7 +100,8 @@ static void a_freed_send_still_arrives(int bytes) {
     CHECK(send == MPI_REQUEST_NULL);
     MPI_Recv(in, bytes, MPI_BYTE, previous_rank(), 4, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     expect_pattern(in, bytes, previous_rank());
-    MPI_Barrier(MPI_COMM_WORLD);
+    /* Only a reply shows that a freed send has ended. */
+    MPI_Sendrecv(NULL, 0, MPI_BYTE, previous_rank(), 5, NULL, 0, MPI_BYTE, next_rank(), 5, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     free(out), free(in);
 }
 
