@@ -38,7 +38,7 @@ impl Side<'_> {
         let len = u64::from(u32::try_from(count).ok()?) * u64::from(datatype.plain_size()?);
         let (rank, tag) = (Rank(rank as u32), Tag(tag as i32));
         let is_usual = rank.0 < channel.remote().size() && tag.0 >= 0 && count <= i32::MAX.into();
-        let is_on_host = is_usual && (len == 0 || !is_special(address) && mpi.gpus.locate(address) == Place::Host);
+        let is_on_host = is_usual && (len == 0 || !is_special(address) && mpi.gpus.is_on_host(address));
         is_on_host.then_some(Self { channel, rank, tag, address, len })
     }
 

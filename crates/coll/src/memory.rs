@@ -54,6 +54,7 @@ enum Owner {
     Heap(Heap),
     Pinned(Pinned),
     Device(Scratch),
+    Caller,
 }
 
 impl Memory {
@@ -75,6 +76,12 @@ impl Memory {
     pub fn on_device(engine: &mut Engine, len: usize, device: Device) -> Option<Memory> {
         let scratch = engine.gpus.scratch(device, len).ok()?;
         Some(Memory::new(scratch.address(), len, Place::Device(device), Owner::Device(scratch)))
+    }
+
+    /// # Safety
+    /// These bytes of host memory outlive the result.
+    pub unsafe fn borrowed(address: usize, len: usize) -> Memory {
+        Memory::new(address, len, Place::Host, Owner::Caller)
     }
 
     #[inline]

@@ -82,8 +82,8 @@ pub const AWAITED_BLOCK: u64 = 4 * KIB as u64;
 pub const HOST_SEGMENT: usize = 8 * MIB;
 /// From this size of its larger side, a call on a board first asks whether all the buffers are on GPUs.
 pub const DEVICE_WORK: usize = 64 * KIB;
-/// From this size, GPU memory that cannot be exported goes through our own. Below it, the host is faster than the
-/// two context switches.
-pub const DEVICE_STAGING: usize = 2 * MIB;
+/// Past this size, GPU memory that cannot be exported goes through our own. Up to it, two trips over the bus are
+/// faster than the two context switches.
+pub const DEVICE_STAGING: usize = 3 * MIB;
 /// How much of a side the GPU works on at a time, which bounds that staging.
 pub const DEVICE_SEGMENT: usize = 64 * MIB;

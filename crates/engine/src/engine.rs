@@ -274,3 +274,10 @@ impl Engine {
         self.transport.links.entry(peer).traffic.add(path, bytes);
     }
 }
+
+impl Drop for Engine {
+    /// Shared memory that the GPUs have pinned is about to be unmapped.
+    fn drop(&mut self) {
+        self.gpus.rest();
+    }
+}

@@ -89,7 +89,7 @@ fn run_in_segments(
             parts.try_fold(Ok(()), |result, part| Ok(result.and(host::run(board, member, shape, part)?)))
         };
         let (path, outcome) = match on_device {
-            Some(outcome) => (Path::GpuIpc, outcome),
+            Some(outcome) => outcome,
             None => pulling.run_or(board, member, shape, segment.clone(), on_ring)?,
         };
         count_sent(member, shape, segment.len(), path);

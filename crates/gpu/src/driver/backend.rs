@@ -8,7 +8,8 @@ use libloading::os::unix::Library;
 
 use super::calls::{Call, Shared, Status, call};
 use super::{
-    Allocation, Attribute, Context, Driver, Event, Function, Grid, IpcHandle, Module, Program, Rows, Stream, Vendor,
+    Allocation, Attribute, Context, Driver, Event, Function, Grid, IpcHandle, MemoryKind, Module, Program, Rows,
+    Stream, Vendor,
 };
 use crate::error::code;
 use crate::{Error, Result};
@@ -48,6 +49,16 @@ pub trait Dialect: Send + Sync {
     unsafe fn copy(&self, stream: usize, to: usize, from: usize, len: usize) -> Status;
     unsafe fn copy_rows(&self, stream: usize, rows: Rows) -> Status;
     unsafe fn wait_for_value(&self, stream: usize, address: usize, value: u32) -> Status;
+
+    /// Whether an address is on the host, where that can be told for less than the cost of `allocation`.
+    fn glance(&self, _address: usize) -> Option<bool> {
+        None
+    }
+
+    /// The id of the allocation at an address, where it has one that is never reused and is cheap to ask for.
+    fn unique_id(&self, _address: usize) -> Option<u64> {
+        None
+    }
 
     fn check(&self, Status { call, code }: Status) -> Result<()> {
         match code {
@@ -196,6 +207,19 @@ impl<D: Dialect> Driver for Backend<D> {
 
     fn allocation(&self, address: usize) -> Option<Allocation> {
         self.dialect.allocation(address)
+    }
+
+    fn is_on_host(&self, address: usize) -> bool {
+        let is_pinned = |allocation: Allocation| allocation.kind == MemoryKind::Pinned;
+        self.dialect.glance(address).unwrap_or_else(|| self.allocation(address).is_none_or(is_pinned))
+    }
+
+    fn still_has(&self, allocation: &Allocation) -> bool {
+        let identity = |allocation: Allocation| (allocation.kind, allocation.id, allocation.size);
+        match self.dialect.unique_id(allocation.base) {
+            Some(id) => id == allocation.id,
+            None => self.allocation(allocation.base).map(identity) == Some(identity(*allocation)),
+        }
     }
 
     fn allocate(&self, context: Context, len: usize) -> Result<usize> {

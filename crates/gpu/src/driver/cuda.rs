@@ -11,12 +11,14 @@ use crate::Result;
 use crate::error::code;
 
 pub const HOST_MEMORY: u64 = 1;
+pub const DEVICE_MEMORY: u64 = 2;
 pub const UNIFIED_MEMORY: c_uint = 4;
 pub const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
 pub const LAZY_LOADING: c_int = 2;
 pub const MEMORY_TYPE: c_int = 2;
+const BUFFER_ID: c_int = 7;
 /// Context, memory type, buffer id, managed, ordinal, range start, range size.
-pub const POINTER_ATTRIBUTES: [c_int; 7] = [1, MEMORY_TYPE, 7, 8, 9, 11, 12];
+pub const POINTER_ATTRIBUTES: [c_int; 7] = [1, MEMORY_TYPE, BUFFER_ID, 8, 9, 11, 12];
 
 table! {
     Calls {
@@ -214,6 +216,18 @@ impl Dialect for Cuda {
         let ordinal = (ordinal as i32).max(0) as u32;
         let context = (raw != 0).then_some(Context { ordinal, raw: raw as usize });
         Some(Allocation { kind, ordinal, context, id, base: base as usize, size: size as usize })
+    }
+
+    fn glance(&self, address: usize) -> Option<bool> {
+        match self.pointer_attributes([MEMORY_TYPE], address) {
+            None | Some([0]) => Some(true),
+            Some([DEVICE_MEMORY]) => Some(false),
+            Some(_) => None,
+        }
+    }
+
+    fn unique_id(&self, address: usize) -> Option<u64> {
+        self.pointer_attributes([BUFFER_ID], address).map(|[id]| id).filter(|&id| id != 0)
     }
 
     fn finish_blocking_copies(&self) -> Result<()> {

@@ -80,6 +80,7 @@ fn cuda_12() {
         "CU_LAUNCH_PARAM_END" => Cuda::LAUNCH_END,
         "CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS" => cuda.import_flags(),
         "CU_MEMORYTYPE_HOST" => cuda::HOST_MEMORY,
+        "CU_MEMORYTYPE_DEVICE" => cuda::DEVICE_MEMORY,
         "CU_MEMORYTYPE_UNIFIED" => cuda::UNIFIED_MEMORY,
         "CU_MODULE_LAZY_LOADING" => cuda::LAZY_LOADING,
         "CU_CTX_SYNC_MEMOPS" => cuda::CONTEXT_SYNC_MEMOPS,

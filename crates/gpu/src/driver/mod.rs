@@ -134,6 +134,10 @@ pub trait Driver: Send + Sync {
     fn free_memory(&self, context: Context) -> Result<usize>;
     /// `None` for ordinary host memory, and before the driver has started.
     fn allocation(&self, address: usize) -> Option<Allocation>;
+    /// Whether the address is unknown to the driver, or pinned. It costs less than `allocation`.
+    fn is_on_host(&self, address: usize) -> bool;
+    /// Whether an allocation has not been freed since it was described. It costs less than `allocation`.
+    fn still_has(&self, allocation: &Allocation) -> bool;
     fn allocate(&self, context: Context, len: usize) -> Result<usize>;
     /// May wait for all work on the device.
     unsafe fn free(&self, context: Context, address: usize) -> Result<()>;

@@ -33,8 +33,14 @@ impl Gpus {
                     to.runs(len).fold(from, |from, (address, len)| (from.pack(address, len), from.skip(len)).1);
                     Ok(Ticket::DONE)
                 }
-                (Place::Device(device), Place::Host) => self.gpu(device)?.upload(to, from, len),
-                (Place::Host, Place::Device(device)) => self.gpu(device)?.download(to, from, len),
+                (Place::Device(device), Place::Host) => {
+                    let ours = self.has_pinned(device, from, len);
+                    self.gpu(device)?.upload(to, from, len, ours)
+                }
+                (Place::Host, Place::Device(device)) => {
+                    let ours = self.has_pinned(device, to, len);
+                    self.gpu(device)?.download(to, from, len, ours)
+                }
                 (Place::Device(a), Place::Device(b)) if a == b => self.gpu(a)?.copy_within(to, from, len),
                 (Place::Device(a), Place::Device(b)) => self.copy_through_host((a, to), (b, from), len),
             }
@@ -63,6 +69,13 @@ impl Gpus {
         // SAFETY: the caller's contract.
         let ticket = unsafe { self.gpu(device)?.copy_together(&together) }?;
         self.join(all, ticket)
+    }
+
+    /// Whether a host span lies in memory that we pinned ourselves, which saves asking the driver.
+    fn has_pinned(&self, device: Device, host: Span, len: u64) -> bool {
+        let range = host.address..host.address + len as usize;
+        let in_pool = || self.slot(device).gpu.as_ref().is_some_and(|gpu| gpu.pinned.covers(&range));
+        host.layout.is_none() && (in_pool() || self.is_registered(&range))
     }
 
     /// Between two GPUs of one process. Peer access has not been proved for those, so it is not used.
@@ -117,10 +130,10 @@ impl Gpu {
         }
     }
 
-    unsafe fn upload(&mut self, to: Span, from: Span, len: u64) -> Result<Ticket> {
+    unsafe fn upload(&mut self, to: Span, from: Span, len: u64, known_pinned: bool) -> Result<Ticket> {
         // SAFETY: the caller's contract; each block is kept until its copy has finished.
         unsafe {
-            if let Some(pinned) = self.usable_as_it_is(from, to, len) {
+            if let Some(pinned) = known_pinned.then_some(true).or_else(|| self.usable_as_it_is(from, to, len)) {
                 return self.cross(Lane::Up, to, from.address, pinned, len);
             }
             in_stages(self, len, Self::wait, |gpu, done, len| {
@@ -134,10 +147,10 @@ impl Gpu {
         }
     }
 
-    unsafe fn download(&mut self, to: Span, from: Span, len: u64) -> Result<Ticket> {
+    unsafe fn download(&mut self, to: Span, from: Span, len: u64, known_pinned: bool) -> Result<Ticket> {
         // SAFETY: the caller's contract, which lasts until the ticket is done and so covers the unpacking.
         unsafe {
-            if let Some(pinned) = self.usable_as_it_is(to, from, len) {
+            if let Some(pinned) = known_pinned.then_some(true).or_else(|| self.usable_as_it_is(to, from, len)) {
                 return self.cross(Lane::Down, from, to.address, pinned, len);
             }
             let layout = to.layout.map(|layout| Rc::new(Layout::clone(layout)));

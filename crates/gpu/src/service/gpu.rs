@@ -48,7 +48,7 @@ pub struct Gpu {
     pub kernels: Kernels,
     pub order: Order,
     pub exports: Exports,
-    pinned: Pool,
+    pub pinned: Pool,
     pageable: Pool,
     scratch: Pool,
     pub driver: &'static dyn Driver,

@@ -48,8 +48,7 @@ impl Lease {
     }
 
     pub fn holds(&self) -> bool {
-        let identity = |allocation: Allocation| (allocation.kind, allocation.id, allocation.size);
-        self.driver.allocation(self.witness.base).map(identity) == Some(identity(self.witness))
+        self.driver.still_has(&self.witness)
     }
 
     /// Frees something that was made under this lease, as soon as that cannot wait for ever.

@@ -43,6 +43,13 @@ impl Locator {
             || STACK.with(|stack| stack.contains(&here) && (here..stack.end).contains(&address))
     }
 
+    #[inline(never)]
+    fn is_on_host(&mut self, address: usize) -> bool {
+        self.drivers().is_empty()
+            || self.is_surely_host(address)
+            || self.drivers.iter().all(|driver| driver.is_on_host(address))
+    }
+
     fn drivers(&mut self) -> &[&'static dyn Driver] {
         if self.attention.fired() && self.libraries.fired() {
             self.find_drivers();
@@ -90,6 +97,12 @@ impl Gpus {
     #[inline]
     pub fn locate(&mut self, address: usize) -> Place {
         if self.locator.attention.fired() { self.ask_drivers(address) } else { Place::Host }
+    }
+
+    /// Whether [`locate`](Self::locate) would answer "host". It costs less where the answer is no.
+    #[inline]
+    pub fn is_on_host(&mut self, address: usize) -> bool {
+        !self.locator.attention.fired() || self.locator.is_on_host(address)
     }
 
     #[inline(never)]

@@ -113,6 +113,10 @@ impl Pool {
         self.slabs.iter().find_map(|slab| slab.take(rounded(len, ALIGNMENT)))
     }
 
+    pub fn covers(&self, range: &Range<usize>) -> bool {
+        self.slabs.iter().any(|slab| slab.whole.start <= range.start && range.end <= slab.whole.end)
+    }
+
     /// Takes a block from a new slab. Idle slabs, all too small, are freed only if they stand in its way.
     #[cold]
     pub fn grow(&mut self, len: usize) -> Result<Block> {

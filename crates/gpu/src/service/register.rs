@@ -26,9 +26,9 @@ impl Gpus {
     /// Pins a mapping for all devices, and again after a reset. Copies work whether or not this succeeds.
     ///
     /// # Safety
-    /// The range stays mapped until it is [unregistered](Self::unregister) or the service is dropped.
+    /// The range stays mapped until the service [rests](Self::rest) or is dropped.
     pub unsafe fn register(&mut self, device: Device, address: usize, len: usize) -> bool {
-        if self.registered.iter().any(|old| old.range.start <= address && address + len <= old.range.end) {
+        if self.is_registered(&(address..address + len)) {
             return true;
         }
         let Ok(gpu) = self.checked_gpu(device) else { return false };
@@ -43,15 +43,20 @@ impl Gpus {
         works
     }
 
-    /// Undoes [`register`](Self::register), if it succeeded for this address. No copy may be using the range.
-    pub fn unregister(&mut self, address: usize) {
-        self.registered.retain(|old| old.range.start != address);
+    /// The address at which a device's kernels reach registered memory.
+    pub fn mapped_address(&mut self, device: Device, address: usize) -> Option<usize> {
+        let gpu = self.gpu(device).ok()?;
+        gpu.driver.mapped_address(gpu.lease.context, address).ok()
+    }
+
+    pub(super) fn is_registered(&self, range: &Range<usize>) -> bool {
+        self.registered.iter().any(|old| old.range.start <= range.start && range.end <= old.range.end)
     }
 
     pub(super) fn register_again(&mut self, device: Device) {
         let lost: Vec<_> = self.registered.extract_if(.., |old| old.device == device).collect();
         for Registered { range, .. } in &lost {
-            // SAFETY: its owner has not unregistered it, so it is still mapped.
+            // SAFETY: it was registered until now, so it is still mapped.
             unsafe { self.register(device, range.start, range.len()) };
         }
     }

@@ -7,13 +7,14 @@
 //! the host posts an empty offer and waits for nobody.
 
 mod offer;
+mod porch;
 mod work;
 
 use std::ops::Range;
 
 use bytemuck::Zeroable;
 use rankwire_board::{Board, Step};
-use rankwire_engine::{Error, ErrorClass, Result};
+use rankwire_engine::{Error, ErrorClass, Path, Result};
 
 use super::attachment::Member;
 use super::shape::Shape;
@@ -26,8 +27,11 @@ const REFUSED: u8 = 1;
 const FAILED: u8 = 2;
 const LONGEST_VERDICT: usize = 512;
 
-/// `None`, at every rank alike, if the host must do it. The outer error means that this rank cannot go on.
-pub fn run(board: &mut Board, member: &mut Member, shape: &Shape, range: Range<usize>) -> Result<Option<Result<()>>> {
+/// `None`, at every rank alike, if the host must do it.
+type Outcome = Option<(Path, Result<()>)>;
+
+/// The outer error means that this rank cannot go on.
+pub fn run(board: &mut Board, member: &mut Member, shape: &Shape, range: Range<usize>) -> Result<Outcome> {
     let first = board.turn(member).take_steps(3);
     let mut meeting = Meeting { board, member, offer_step: first };
     let outcome = meeting.hold(shape, range);
@@ -50,7 +54,7 @@ impl Meeting<'_, '_> {
         Ok(self.board.turn(self.member).read_note(from, self.offer_step + step, note)?)
     }
 
-    fn hold(&mut self, shape: &Shape, range: Range<usize>) -> Result<Option<Result<()>>> {
+    fn hold(&mut self, shape: &Shape, range: Range<usize>) -> Result<Outcome> {
         let Some((exposed, offers)) = self.exchange_offers(shape, range.clone())? else { return Ok(None) };
         let is_worker = |rank: &usize| offers[..*rank].iter().all(|lower| lower.gpu != offers[*rank].gpu);
         let workers: Vec<usize> = (0..offers.len()).filter(is_worker).collect();
@@ -61,7 +65,8 @@ impl Meeting<'_, '_> {
         }
         let mine = work.map(|work| work.run(self.member, &workers, range.clone())).transpose()?;
         let Some(result) = self.agree(2, &workers, works.then_some(mine))? else { return Ok(None) };
-        Ok(Some(result.and(exposed.finish(self.member.call)?)))
+        let path = if offers.iter().any(Offer::uses_porch) { Path::GpuHostStaging } else { Path::GpuIpc };
+        Ok(Some((path, result.and(exposed.finish(self.member.call)?))))
     }
 
     /// `None` unless every rank has an offer.

@@ -1,11 +1,12 @@
-//! A rank's buffers, made reachable for a worker: as they are, or through device memory of our own.
+//! A rank's buffers, made reachable for a worker: as they are, on a porch, or in device memory of our own.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use rankwire_engine::{Call, Result};
+use rankwire_engine::{Call, Result, SharedAddress};
 use rankwire_gpu::{Device, Export};
 
+use super::porch::Porch;
 use crate::Blocks;
 use crate::memory::Memory;
 use crate::messages::kernel_alignment;
@@ -28,6 +29,14 @@ pub struct SideOffer {
     pub address: u64,
     pub pitch: u64,
     pub export: Export,
+    /// Takes the place of the export, unless it is the default.
+    pub porch: SharedAddress,
+}
+
+impl Offer {
+    pub fn uses_porch(&self) -> bool {
+        self.input.porch.size() + self.output.porch.size() > 0
+    }
 }
 
 /// The GPU that holds all this rank's buffers, if one does.
@@ -45,6 +54,7 @@ pub struct Exposed<'a> {
     pub device: Device,
     staged_input: Option<Stage<'a>>,
     staged_output: Option<Stage<'a>>,
+    _porches: Vec<Porch>,
 }
 
 impl<'a> Exposed<'a> {
@@ -56,11 +66,12 @@ impl<'a> Exposed<'a> {
         device: Device,
         exported: bool,
     ) -> Result<Option<Self>> {
-        let mut sides = Sides { call, shape, range, device, exported };
+        let mut sides = Sides { call, shape, range, device, exported, porches: Vec::new() };
         let Some((input, staged_input)) = sides.offer(shape.input, shape.inputs, shape.overwrites_input) else {
             return Ok(None);
         };
         let Some((output, staged_output)) = sides.offer(shape.output, shape.outputs, false) else { return Ok(None) };
+        let porches = sides.porches;
         if staged_input.as_ref().map(|stage| stage.fill(call)).transpose()?.is_some_and(|filled| filled.is_err()) {
             return Ok(None);
         }
@@ -72,7 +83,7 @@ impl<'a> Exposed<'a> {
             }
         }
         let offer = Offer { gpu: call.gpus.uuid(device), input, output };
-        Ok(Some(Self { offer, device, staged_input, staged_output }))
+        Ok(Some(Self { offer, device, staged_input, staged_output, _porches: porches }))
     }
 
     /// The outer error means that waiting failed.
@@ -88,6 +99,7 @@ struct Sides<'c, 'a> {
     range: Range<usize>,
     device: Device,
     exported: bool,
+    porches: Vec<Porch>,
 }
 
 impl<'a> Sides<'_, 'a> {
@@ -108,8 +120,14 @@ impl<'a> Sides<'_, 'a> {
         {
             return Some((offer, None));
         }
-        if self.exported && self.shape.bytes() < DEVICE_STAGING {
-            return None;
+        if self.exported && self.shape.bytes() <= DEVICE_STAGING {
+            let porch = Porch::take(self.call, self.device)?;
+            let (address, pitch) = (porch.start as u64, self.range.len() as u64);
+            let offer = SideOffer { address, pitch, porch: porch.name, ..Zeroable::zeroed() };
+            // SAFETY: a porch has room for a side of this size, and is kept for as long as the stage.
+            let memory = unsafe { Memory::borrowed(porch.start, count * self.range.len()) };
+            self.porches.push(porch);
+            return Some((offer, Some(Stage { memory, blocks, count, range: self.range.clone() })));
         }
         let memory = Memory::on_device(self.call, count * self.range.len(), self.device)?;
         let stage = Stage { memory, blocks, count, range: self.range.clone() };
@@ -119,6 +137,6 @@ impl<'a> Sides<'_, 'a> {
     fn describe(&mut self, side: Side, count: usize, len: usize) -> Option<SideOffer> {
         let reach = 0..((count - 1) * side.pitch + len) as i64;
         let export = if self.exported { self.call.gpus.export(side.start, reach)? } else { Export::zeroed() };
-        Some(SideOffer { address: side.start as u64, pitch: side.pitch as u64, export })
+        Some(SideOffer { address: side.start as u64, pitch: side.pitch as u64, export, porch: Zeroable::zeroed() })
     }
 }

@@ -8,6 +8,7 @@ use rankwire_engine::{Engine, Place, Result};
 use rankwire_gpu::{Device, Imported, Span, Ticket};
 
 use super::offer::{Exposed, Offer, SideOffer};
+use super::porch;
 use crate::messages::no_kernel;
 use crate::shared::attachment::Member;
 use crate::shared::shape::{Form, Shape};
@@ -32,6 +33,9 @@ impl<'a> Work<'a> {
             return None;
         }
         let mut map = |rank: usize, side: &SideOffer| {
+            if side.porch.size() > 0 {
+                return Some(Side::regular(porch::reach(member.call, side.porch, device)?, side.pitch as usize));
+            }
             if rank == me || side.address == 0 {
                 return Some(Side::regular(side.address as usize, side.pitch as usize));
             }

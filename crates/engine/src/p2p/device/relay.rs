@@ -43,10 +43,6 @@ impl Relay {
             Some(cell) => self.device_cells[cell as usize & 1] = None,
         }
     }
-
-    pub fn areas(&self) -> impl Iterator<Item = &SharedMemory> {
-        self.ours.iter().chain(&self.theirs)
-    }
 }
 
 fn host_cell(area: &SharedMemory, cell: u64, len: u64) -> Buffer {
@@ -198,15 +194,7 @@ impl Engine {
 /// Where pinning fails, as on a Jetson, the GPU service stages the copies itself.
 fn pin(gpus: &mut rankwire_gpu::Gpus, area: &SharedMemory, user: Place) {
     if let Place::Device(device) = user {
-        // SAFETY: the engine's drop unregisters the area before it is unmapped.
+        // SAFETY: the area lives as long as the engine, whose drop first rests the GPUs.
         unsafe { gpus.register(device, area.start() as usize, area.address().size() as usize) };
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        for area in self.p2p.conversations.iter().flat_map(|(_, talk)| talk.relay.areas()) {
-            self.gpus.unregister(area.start() as usize);
-        }
     }
 }
