@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::os::unix::Library;
 
@@ -21,6 +23,7 @@ table! {
         version(*mut c_int) = ["hipRuntimeGetVersion"];
         take_last_error() = ["hipGetLastError"];
         device(*mut c_int) = ["hipGetDevice"];
+        device_count(*mut c_int) = ["hipGetDeviceCount"];
         set_device(c_int) = ["hipSetDevice"];
         enable_peer(c_int, c_uint) = ["hipDeviceEnablePeerAccess"];
         disable_peer(c_int) = ["hipDeviceDisablePeerAccess"];
@@ -51,6 +54,8 @@ pub struct Hip {
     error_name: Call<unsafe extern "C" fn(c_int) -> *const c_char>,
     version: (u32, u32),
     path: PathBuf,
+    /// With no device, the runtime looks for one at every question, which takes 50 µs.
+    has_no_device: AtomicBool,
 }
 
 impl Hip {
@@ -70,14 +75,20 @@ impl Hip {
             let reason = format!("it is HIP {}.{}, and Rankwire needs 5 or later", version.0, version.1);
             return Err(Error::NotInstalled { library: "libamdhip64", reason });
         }
-        Ok(Self { calls, error_name, version, path: path.into() })
+        Ok(Self { calls, error_name, version, path: path.into(), has_no_device: false.into() })
     }
 
     /// Only its numbers are of use.
     #[cfg(test)]
     pub fn of_version(major: u32) -> Self {
         let calls = Calls::bind(Box::leak(Box::new(Library::this())), 0);
-        Self { calls, error_name: Call { name: "", function: None }, version: (major, 0), path: PathBuf::new() }
+        Self {
+            calls,
+            error_name: Call { name: "", function: None },
+            version: (major, 0),
+            path: PathBuf::new(),
+            has_no_device: false.into(),
+        }
     }
 
     /// Whether a call that may well fail did not. A failure must not show in the program's `hipGetLastError`.
@@ -209,9 +220,18 @@ impl Dialect for Hip {
     }
 
     fn allocation(&self, address: usize) -> Option<Allocation> {
+        if self.has_no_device.load(Relaxed) {
+            return None;
+        }
         let mut attributes = PointerAttributes::default();
         // SAFETY: the output is a live local.
-        let known = self.succeeded(unsafe { call!(self.calls.pointer_attributes, &raw mut attributes, address) });
+        let status = unsafe { call!(self.calls.pointer_attributes, &raw mut attributes, address) };
+        // SAFETY: the output is a live local, and stays zero on failure.
+        let counts_none = |mut count| unsafe { (call!(self.calls.device_count, &raw mut count), count).1 == 0 };
+        if status.code.is_some_and(|code| self.lacks_hardware(code)) && counts_none(0) {
+            self.has_no_device.store(true, Relaxed);
+        }
+        let known = self.succeeded(status);
         let kind = self.memory_kind(&attributes).filter(|_| known)?;
         let (mut id, mut base, mut size) = (0, 0, 0);
         // SAFETY: the outputs are live locals, and stay zero on failure. The runtime writes 32 bits of the id.
