@@ -13,7 +13,7 @@ pub struct Class {
 macro_rules! classes {
     ($($class:ident $constant:ident $text:literal,)* ; $($other:ident $other_text:literal,)*) => {
         pub fn number(abi: &Abi, class: ErrorClass) -> i32 {
-            match class { $(ErrorClass::$class => abi.$constant,)* }
+            match class { $(ErrorClass::$class => abi.$constant,)* _ => abi.ERR_OTHER }
         }
 
         pub fn describe(abi: &Abi, number: i32) -> Option<Class> {
