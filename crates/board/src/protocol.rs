@@ -81,9 +81,10 @@ pub struct Board {
 }
 
 impl Board {
-    /// The size of the whole board.
+    /// The size of the whole board. Members that disagree on a call may take any post for the longest, a quarter of
+    /// a ring, so that much follows the last ring.
     pub fn bytes(members: usize, tuning: &Tuning) -> usize {
-        members * (size_of::<Section>() + tuning.ring_bytes)
+        members * (size_of::<Section>() + tuning.ring_bytes) + (tuning.ring_bytes / 4).next_multiple_of(2 * LINE)
     }
 
     /// # Safety
@@ -94,7 +95,7 @@ impl Board {
         assert!((8 * LINE * members..=Label::LONGEST_RING).contains(&tuning.ring_bytes));
         Board {
             base,
-            stride: Self::bytes(1, &tuning),
+            stride: size_of::<Section>() + tuning.ring_bytes,
             members,
             me,
             tuning,

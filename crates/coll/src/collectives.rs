@@ -14,6 +14,8 @@ use crate::{Blocks, Operation};
 /// Nonblocking, persistent and blocking operations each count their tags round a range of this length. The standard
 /// orders all three together, but programs (mpi4py's suite too) let a blocking one overtake a nonblocking one.
 const TAGS: u32 = 1 << 29;
+/// Ranks that disagree on a call's size may start a board at different calls, and must not take data for its address.
+pub(crate) const BOARD_TAG: Tag = Tag(3 * TAGS as i32);
 
 /// The ranks that take part. Operations under way keep it alive.
 pub(crate) struct Party {
@@ -115,13 +117,8 @@ impl Collectives {
         self.check(operation)?;
         match self.run_on_board(call, operation) {
             Some(result) => result,
-            None => self.run_by_messages(call, operation),
+            None => messages::run(call, &self.party, self.next_blocking_tag(), operation),
         }
-    }
-
-    #[inline(always)]
-    pub(crate) fn run_by_messages(&self, call: &mut Call, operation: &Operation) -> Result<()> {
-        messages::run(call, &self.party, self.next_blocking_tag(), operation)
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! Working memory for one collective.
 
-use std::alloc::{Layout, alloc, dealloc};
+use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
@@ -9,7 +9,7 @@ use rankwire_gpu::{Device, Pinned, Scratch};
 
 use crate::tuning::SPARE_HEAP;
 
-/// Uninitialised bytes, reached only by address.
+/// Bytes reached only by address. They start as zeros, since a rank that sends too little leaves some unwritten.
 pub struct Heap {
     start: NonNull<u8>,
     layout: Layout,
@@ -21,7 +21,8 @@ impl Heap {
     pub fn new(len: usize) -> Result<Heap> {
         let layout = Layout::from_size_align(len.max(1), Self::ALIGNMENT).ok();
         // SAFETY: the size is not zero.
-        let heap = layout.and_then(|layout| Some(Heap { start: NonNull::new(unsafe { alloc(layout) })?, layout }));
+        let heap =
+            layout.and_then(|layout| Some(Heap { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout }));
         heap.ok_or_else(|| {
             Error::new(ErrorClass::NoMem, format!("cannot get {len} bytes of working memory for a collective"))
         })

@@ -6,7 +6,8 @@ use bytemuck::Pod;
 use rankwire_datatype::{Datatype, Named, Op};
 use rankwire_engine::{Buffer, Call, Engine, Place, Result};
 
-use crate::{Blocks, Collectives, Operation, Operator, Root};
+use crate::collectives::BOARD_TAG;
+use crate::{Blocks, Collectives, Operation, Operator, Root, messages};
 
 /// # Safety
 /// The slice stays where it is, untouched, until the operation has finished.
@@ -65,7 +66,7 @@ impl Collectives {
     pub(crate) fn allgather_by_messages<T: Pod>(&self, call: &mut Call, mine: T) -> Result<Vec<T>> {
         // SAFETY: the call blocks.
         let (operation, all) = unsafe { self.gathering(std::slice::from_ref(&mine)) };
-        self.run_by_messages(call, &operation).map(|()| all)
+        messages::run(call, &self.party, BOARD_TAG, &operation).map(|()| all)
     }
 
     /// The nonblocking allgather: `then` runs from progress, or before this returns.

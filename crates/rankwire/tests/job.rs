@@ -302,6 +302,13 @@ fn gpu_buffers(comm: &Communicator) -> Result<()> {
     assert_eq!(on_host, expected[..2]);
     assert_eq!(DeviceBuffer::from_slice(99, &[0]).err().map(|error| error.class()), Some(ErrorClass::Arg));
 
+    // One rank does the GPU's work for all, and must not take its own length for theirs.
+    let (warm, len) = (with_board(comm)?, if comm.rank() == 0 { 60_000 } else { 20_000 });
+    let mut ones = DeviceBuffer::from_slice(0, &vec![1_u32; 60_000])?;
+    let result = warm.allreduce_in_place(&mut ones[..len], Op::Sum);
+    assert!(ones.to_vec()?[len..].iter().all(|&value| value == 1), "a write past the end of the buffer");
+    assert!(comm.size() == 1 || result.is_err());
+
     #[cfg(feature = "cudarc")]
     {
         let stream = cudarc::driver::CudaContext::new(0).unwrap().new_stream().unwrap();

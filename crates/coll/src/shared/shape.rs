@@ -74,6 +74,21 @@ impl<'a> Shape<'a> {
         self.reducer.map_or(1, |reducer| reducer.basic().size() as usize)
     }
 
+    /// A digest of what a rank that works on the others' buffers takes to be the same for them.
+    pub fn terms(&self, segment: &Range<usize>) -> u64 {
+        let (form, root) = match self.form {
+            Form::Barrier => (0, 0),
+            Form::Broadcast(root) => (1, root),
+            Form::Allgather => (2, 0),
+            Form::Alltoall => (3, 0),
+            Form::Reduce(root) => (4, root.unwrap_or(usize::MAX)),
+            Form::ReduceScatter => (5, 0),
+        };
+        let blocks = (0..if self.form == Form::Allgather { self.outputs } else { 0 }).map(|it| self.output.size(it));
+        let words = [form, root, self.len, self.element(), segment.start].into_iter().chain(blocks);
+        words.fold(0, |digest, word| (digest ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31))
+    }
+
     /// Cuts a range of every block so that a side has at most about `limit` bytes. There is always one.
     pub fn segments(&self, range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let is_whole = range.len() * self.width <= limit;

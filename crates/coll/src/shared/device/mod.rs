@@ -56,6 +56,10 @@ impl Meeting<'_, '_> {
 
     fn hold(&mut self, shape: &Shape, range: Range<usize>) -> Result<Outcome> {
         let Some((exposed, offers)) = self.exchange_offers(shape, range.clone())? else { return Ok(None) };
+        if let Some(rank) = offers.iter().position(|offer| offer.terms != exposed.offer.terms) {
+            let message = format!("rank {rank} gave this call another size, datatype or root: they must match");
+            return Err(Error::new(ErrorClass::NotSame, message));
+        }
         let is_worker = |rank: &usize| offers[..*rank].iter().all(|lower| lower.gpu != offers[*rank].gpu);
         let workers: Vec<usize> = (0..offers.len()).filter(is_worker).collect();
         let works = workers.contains(&self.member.party.me);

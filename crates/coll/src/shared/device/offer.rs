@@ -18,6 +18,8 @@ use crate::tuning::DEVICE_STAGING;
 #[repr(C)]
 pub struct Offer {
     pub gpu: [u8; 16],
+    /// See [`Shape::terms`].
+    pub terms: u64,
     pub input: SideOffer,
     pub output: SideOffer,
 }
@@ -66,6 +68,7 @@ impl<'a> Exposed<'a> {
         device: Device,
         exported: bool,
     ) -> Result<Option<Self>> {
+        let terms = shape.terms(&range);
         let mut sides = Sides { call, shape, range, device, exported, porches: Vec::new() };
         let Some((input, staged_input)) = sides.offer(shape.input, shape.inputs, shape.overwrites_input) else {
             return Ok(None);
@@ -82,7 +85,7 @@ impl<'a> Exposed<'a> {
                 return Ok(None);
             }
         }
-        let offer = Offer { gpu: call.gpus.uuid(device), input, output };
+        let offer = Offer { gpu: call.gpus.uuid(device), terms, input, output };
         Ok(Some(Self { offer, device, staged_input, staged_output, _porches: porches }))
     }
 
