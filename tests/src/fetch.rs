@@ -12,7 +12,7 @@ const MPI4PY: &str = "mpi4py==4.1.2";
 pub fn pip(name: &str, packages: &[&str]) -> PathBuf {
     made_once(folder("fetched").join(name), &packages.join(" "), |environment| {
         output_of(Command::new("python3").args(["-m", "venv"]).arg(environment));
-        output_of(Command::new(environment.join("bin/pip")).args(["install", "--no-compile"]).args(packages));
+        output_of(Command::new(environment.join("bin/pip")).arg("install").args(packages));
     })
 }
 
