@@ -1,5 +1,6 @@
 //! Entering and leaving the gate.
 
+use super::cores::Core;
 use super::lock::{Hold, Lock};
 use super::service::Service;
 use super::wait::Watch;
@@ -19,6 +20,7 @@ pub(super) struct Inside {
     pub fruitless_polls: u32,
     /// Until when a yield is taken to lose the core for a whole time slice.
     pub yields_cost_until: Option<std::time::Instant>,
+    pub core: Core,
 }
 
 pub struct Gate {
@@ -45,6 +47,7 @@ impl Gate {
             sleepers: 0,
             fruitless_polls: 0,
             yields_cost_until: None,
+            core: Core::new(),
         };
         Self { lock: Lock::new(), inside: UnsafeCell::new(inside) }
     }

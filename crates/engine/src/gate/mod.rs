@@ -7,6 +7,7 @@
 mod blocking;
 #[allow(unsafe_code)]
 mod call;
+mod cores;
 mod lock;
 #[allow(unsafe_code)]
 mod service;

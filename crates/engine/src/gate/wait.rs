@@ -21,8 +21,8 @@ const COSTLY_YIELD: Duration = Duration::from_millis(1);
 const SHUN_YIELDS: Duration = Duration::from_millis(20);
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
-/// GPUs and networks ring no bell.
-const LONGEST_POLLING_NAP: Duration = Duration::from_millis(1);
+/// GPUs and networks ring no bell, so a nap is at most this, and a sixteenth of the wait so far.
+const LONGEST_POLLING_NAP: Duration = Duration::from_millis(8);
 
 /// What a blocked call waits for.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +78,7 @@ impl Call {
             };
             if moved {
                 self.revive(&mut patience);
-            } else if patience.spins < SPINS && self.pace() == Pace::Roomy && !self.is_wanted() {
+            } else if patience.spins < SPINS && self.has_own_core() && !self.is_wanted() {
                 // Polling a network is a system call, worth many looks at a ring.
                 patience.spins += if self.transport.network.is_some() { 20 } else { 1 };
                 std::hint::spin_loop();
@@ -116,7 +116,9 @@ impl Call {
         let yields_cost = self.inside().yields_cost_until.is_some_and(|until| now < until);
         if patience.armed_at.is_none() && idle < YIELDING && !yields_cost && self.pace() != Pace::Throttled {
             self.with_gate_open(std::thread::yield_now);
-            if now.elapsed() > COSTLY_YIELD {
+            let took = now.elapsed();
+            self.check_core(took);
+            if took > COSTLY_YIELD {
                 self.inside().yields_cost_until = Some(now + SHUN_YIELDS);
             }
             return Ok(());
@@ -129,6 +131,18 @@ impl Call {
                 patience.armed_at = Some(now);
                 Ok(())
             }
+        }
+    }
+
+    #[inline(always)]
+    fn has_own_core(&mut self) -> bool {
+        self.pace() == Pace::Roomy && !self.inside().core.is_shared
+    }
+
+    fn check_core(&mut self, yield_took: Duration) {
+        if self.pace() == Pace::Roomy {
+            let me = self.transport.shm.me.clone();
+            self.inside().core.after_yield(yield_took, &me.node, me.desk());
         }
     }
 
@@ -183,12 +197,14 @@ impl Call {
     #[inline]
     pub fn poll(&mut self) -> Result<()> {
         let moved = self.progress()?;
-        let patience = if self.is_crowded() { 8 } else { SPINS };
+        let patience = if self.has_own_core() { SPINS } else { 8 };
         let fruitless = &mut self.inside().fruitless_polls;
         *fruitless = if moved { 0 } else { *fruitless + 1 };
         if *fruitless > patience {
             *fruitless = 0;
+            let start = Instant::now();
             self.outside(std::thread::yield_now);
+            self.check_core(start.elapsed());
         }
         if self.is_wanted() {
             self.let_another_in();
@@ -200,6 +216,6 @@ impl Call {
     #[inline(always)]
     pub fn spin_allowance(&mut self) -> u32 {
         let is_alone = self.p2p.is_passive() && self.tasks.is_idle() && !self.is_wanted();
-        if is_alone && self.pace() == Pace::Roomy { SPINS / 2 } else { 1 }
+        if is_alone && self.has_own_core() { SPINS / 2 } else { 1 }
     }
 }

@@ -48,6 +48,8 @@ pub struct Desk {
     rank: AtomicU32,
     left: AtomicU32,
     pub(crate) pid: AtomicU32,
+    /// One more than the CPU on which the rank last waited.
+    pub(crate) cpu: AtomicU32,
     /// A word of the rank's private memory and its address, which prove that `pid` names it.
     pub(crate) secret: [AtomicU64; 2],
     introduced: AtomicU64,

@@ -1,0 +1,50 @@
+//! Noticing that two ranks share a core although there is one for each.
+//!
+//! Ranks are not bound, so the kernel may put two together: at the start, when one wakes the other, or because another
+//! job has the other cores. Spinning would then only keep the awaited rank from running.
+
+use crate::transport::shm::{Desk, Node};
+use rankwire_os::cpus;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// A yield that takes this long has let something else run.
+const HANDED_OVER: Duration = Duration::from_nanos(1500);
+/// The kernel may have its reasons, so it is not contradicted often.
+const BETWEEN_MOVES: Duration = Duration::from_millis(50);
+
+pub(super) struct Core {
+    pub is_shared: bool,
+    moved: Option<Instant>,
+}
+
+impl Core {
+    pub const fn new() -> Self {
+        Self { is_shared: false, moved: None }
+    }
+
+    /// If the yield went to another of the node's ranks, moves this thread to a CPU that none of them uses.
+    pub fn after_yield(&mut self, took: Duration, node: &Node, own: &Desk) {
+        let cpu = cpus::current();
+        sign(own, cpu);
+        let users = |cpu: usize| node.desks().filter(|desk| desk.cpu.load(Relaxed) as usize == cpu + 1).count();
+        self.is_shared = took > HANDED_OVER && users(cpu) > 1;
+        if !self.is_shared || self.moved.is_some_and(|moved| moved.elapsed() < BETWEEN_MOVES) {
+            return;
+        }
+        self.moved = Some(Instant::now());
+        let allowed = cpus::allowed();
+        let (below, above) = allowed.split_at(allowed.partition_point(|&other| other < cpu));
+        if let Some(&free) = above.iter().chain(below).find(|&&other| users(other) == 0) {
+            sign(own, free);
+            self.is_shared = cpus::bind(&[free]).and_then(|()| cpus::bind(&allowed)).is_err();
+        }
+    }
+}
+
+/// Others read this cache line, so it is written only to change it.
+fn sign(desk: &Desk, cpu: usize) {
+    if desk.cpu.load(Relaxed) as usize != cpu + 1 {
+        desk.cpu.store(cpu as u32 + 1, Relaxed);
+    }
+}
