@@ -56,7 +56,7 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
     Tuning {
         ring_bytes,
         pieces: if crowded { 1 } else { 8 },
-        least_piece: if crowded { 256 * KIB } else { 4 * KIB },
+        least_piece: if crowded { 256 * KIB } else { 8 * KIB },
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },
         whole_fold,
         streaming: rankwire_os::cpus::cache_size(3).map_or(16 * MIB, |bytes| bytes / 2).clamp(4 * MIB, 48 * MIB),

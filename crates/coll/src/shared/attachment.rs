@@ -110,7 +110,7 @@ impl Attachment {
             ledger.held.set(ledger.held.get() + bytes / members);
             Box::new(Self {
                 board,
-                handoff: Handoff::for_readers(members - 1),
+                handoff: Handoff::new(members - 1, bytes / members),
                 pulling: Pulling::new(wishes.iter().all(|wish| wish.always_pulls != 0)),
                 last_reducer: None,
                 mapped: Some(Mapped(memory, members)),

@@ -16,6 +16,7 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
             copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
         };
         match len {
+            2048.. => copy_long(from, to, len),
             33.. => copy_nonoverlapping(from, to, len),
             16.. => both_ends(16),
             8.. => both_ends(8),
@@ -25,6 +26,23 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
             0 => {}
         }
     }
+}
+
+/// Within its own cache's size, glibc before 2.39 copies with `rep movsb`. On AMD's cores a loop of vectors fetches
+/// another core's lines sooner.
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        // Only AMD's have SSE4a.
+        if len <= 512 << 10 && has!("sse4a") && has!("avx2") {
+            // SAFETY: the caller's promise, and the processor has AVX.
+            return unsafe { copy_lines::<false>(from, to, len) };
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy_nonoverlapping(from, to, len) }
 }
 
 /// Whether writing `len` bytes would push their own start out of the cache, so that bypassing it is faster.
@@ -43,7 +61,7 @@ pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if len >= 256 && std::arch::is_x86_feature_detected!("avx") {
         // SAFETY: the caller's promise, and the processor has AVX.
-        return unsafe { stream_lines(from, to, len) };
+        return unsafe { copy_lines::<true>(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { copy_nonoverlapping(from, to, len) }
@@ -51,24 +69,33 @@ pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
-unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
-    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+unsafe fn copy_lines<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::*;
     let head = to.align_offset(64);
     let tail = len - (len - head) % 64;
-    // SAFETY: `head <= tail <= len`, and the streamed stores are aligned.
+    // SAFETY: `head <= tail <= len`, and the stores of whole lines are aligned.
     unsafe {
         copy_nonoverlapping(from, to, head);
         for at in (head..tail).step_by(64) {
-            // The processor's own prefetching stops at each page.
-            _mm_prefetch::<_MM_HINT_T1>(from.add((at + 2048).min(len - 1)).cast());
             let halves = [_mm256_loadu_si256(from.add(at).cast()), _mm256_loadu_si256(from.add(at + 32).cast())];
-            _mm256_stream_si256(to.add(at).cast(), halves[0]);
-            _mm256_stream_si256(to.add(at + 32).cast(), halves[1]);
+            let line = to.add(at).cast::<__m256i>();
+            if PAST_CACHE {
+                // The processor's own prefetching stops at each page.
+                _mm_prefetch::<_MM_HINT_T1>(from.add((at + 2048).min(len - 1)).cast());
+                _mm256_stream_si256(line, halves[0]);
+                _mm256_stream_si256(line.add(1), halves[1]);
+            } else {
+                // Volatile, or the compiler turns the loop back into `memcpy`.
+                line.write_volatile(halves[0]);
+                line.add(1).write_volatile(halves[1]);
+            }
         }
         copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
     }
-    // Streamed stores are not ordered before the flag that announces them.
-    _mm_sfence();
+    if PAST_CACHE {
+        // Streamed stores are not ordered before the flag that announces them.
+        _mm_sfence();
+    }
 }
 
 #[cfg(test)]
@@ -77,13 +104,13 @@ mod tests {
 
     #[test]
     fn every_length_and_alignment_copies_exactly_its_bytes() {
-        let from: Vec<u8> = (0..500).map(|i| (i % 255 + 1) as u8).collect();
+        let from: Vec<u8> = (0..2300).map(|i| (i % 255 + 1) as u8).collect();
         for copy in [copy_bytes, copy_past_cache] {
-            for (len, shift) in (0..400).flat_map(|len| [0, 1, 31, 63].map(|shift| (len, shift))) {
-                let mut to = vec![0; 500];
+            for (len, shift) in (0..400).chain(2000..2200).flat_map(|len| [0, 1, 31, 63].map(|shift| (len, shift))) {
+                let mut to = vec![0; 2300];
                 // SAFETY: both vectors are longer than `shift + len`.
                 unsafe { copy(from.as_ptr(), to.as_mut_ptr().add(shift), len) };
-                assert_eq!(to, [&vec![0; shift], &from[..len], &vec![0; 500 - shift - len]].concat());
+                assert_eq!(to, [&vec![0; shift], &from[..len], &vec![0; 2300 - shift - len]].concat());
             }
         }
     }

@@ -7,25 +7,32 @@
 use super::copy::{copy_bytes, copy_past_cache};
 use super::race::Race;
 use std::mem::MaybeUninit;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Shorter copies end before their stores do, so they cannot be timed; and the fence would cost more than it saves.
 const SHORTEST: usize = 2048;
 
+/// A heat may cost a slow lap, so at least this many laps and this much time pass between two.
+const REST_LAPS: usize = 4;
+const REST_TIME: Duration = Duration::from_millis(5);
+
 /// Keep one for each reader, or set of readers.
 #[derive(Debug)]
-pub struct Handoff(Race<5>);
-
-impl Default for Handoff {
-    fn default() -> Self {
-        Self::for_readers(1)
-    }
+pub struct Handoff {
+    race: Race<5>,
+    lap: usize,
+    /// Bytes still to store plainly before that is timed. The first lap after streaming finds no line in this core's
+    /// cache, and is slow however near the reader is.
+    cold: usize,
+    /// Between heats: when the last ended, and the bytes to copy before looking at the clock.
+    rest: Option<(Instant, usize)>,
 }
 
 impl Handoff {
-    pub fn for_readers(readers: usize) -> Self {
-        // Each reader then has to go to memory, which the writer's clock does not show.
-        Self(Race::new(if readers == 1 { 1.6 } else { 4.0 }, 32..2048))
+    /// The copies go round an area of `lap` bytes.
+    pub fn new(readers: usize, lap: usize) -> Self {
+        // After streaming each reader has to go to memory, which the writer's clock does not show.
+        Self { race: Race::new(if readers == 1 { 2.7 } else { 4.0 }, 0..0), lap, cold: lap, rest: None }
     }
 
     /// # Safety
@@ -68,11 +75,47 @@ impl Handoff {
 
     #[inline(never)]
     fn timed(&mut self, len: usize, copy: impl FnOnce(bool)) {
-        let turn = self.0.turn();
-        let start = turn.is_timed.then(Instant::now);
-        copy(turn.challenger);
-        if let Some(start) = start {
-            self.0.record(start.elapsed(), len as u64);
+        let past_cache = if self.is_resting(len) { self.race.challenger_leads() } else { self.race.turn().challenger };
+        let start = (self.rest.is_none() && (past_cache || self.cold == 0)).then(Instant::now);
+        copy(past_cache);
+        self.cold = if past_cache { self.lap } else { self.cold.saturating_sub(len) };
+        if start.is_some_and(|start| self.race.record(start.elapsed(), len as u64).is_some()) {
+            self.rest = Some((Instant::now(), REST_LAPS * self.lap));
         }
+    }
+
+    fn is_resting(&mut self, len: usize) -> bool {
+        self.rest = self.rest.and_then(|(since, bytes)| match bytes.checked_sub(len) {
+            Some(left) => Some((since, left)),
+            None => (since.elapsed() < REST_TIME).then_some((since, REST_LAPS * self.lap)),
+        });
+        self.rest.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_stores_win_if_only_their_first_lap_is_slow() {
+        const PIECES: usize = 16;
+        let (mut handoff, mut warm, mut streamed) = (Handoff::new(1, PIECES << 15), [false; PIECES], 0);
+        for turn in 0..400 {
+            handoff.timed(1 << 15, |past_cache| {
+                let was_warm = std::mem::replace(&mut warm[turn % PIECES], !past_cache);
+                let micros = if past_cache {
+                    20
+                } else if was_warm {
+                    0
+                } else {
+                    100
+                };
+                let start = Instant::now();
+                while start.elapsed().as_micros() < micros {}
+                streamed += usize::from(past_cache);
+            });
+        }
+        assert!(streamed <= 100, "{streamed} of 400 pieces were streamed");
     }
 }

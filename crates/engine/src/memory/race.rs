@@ -23,7 +23,7 @@ pub struct Race<const N: usize> {
 #[derive(Clone, Copy, Debug)]
 pub struct Turn {
     pub challenger: bool,
-    /// The caller must `record` this turn before it takes another.
+    /// The heat goes on only when the caller `record`s this turn. Until then, it gets the same one again.
     pub is_timed: bool,
 }
 

@@ -5,7 +5,6 @@
 use super::RequestId;
 use super::device::{RelayFlow, Staging};
 use super::request::Phase;
-use super::send::LONGEST_WHOLE;
 use super::wire::{Note, about, kind};
 use crate::memory::copy_bytes;
 use crate::naming::Peer;
@@ -18,6 +17,8 @@ use std::ops::Range;
 
 /// Bytes of a matched message sent in one round, before turning to what arrives.
 const TURN: u64 = 128 << 10;
+/// A message is cut into pieces so that both ends copy at once. Shorter ones cost more than that saves.
+const SHORTEST_PIECE: u64 = 8 << 10;
 
 /// A range of a send buffer on its way into packets.
 pub(crate) struct Outflow {
@@ -183,7 +184,7 @@ impl Engine {
 
     fn push_eager(&mut self, peer: Peer, header: &mut Header, flow: &mut Outflow) -> Result<bool> {
         let room = self.transport.prepare(peer, false)? as u64;
-        let piece = if self.transport.is_local(peer) { room.min(LONGEST_WHOLE) } else { room };
+        let piece = if self.transport.is_local(peer) { room.min(SHORTEST_PIECE) } else { room };
         loop {
             let len = piece.min(flow.range.end - flow.range.start);
             header.following = (flow.range.end - flow.range.start - len) as u32;
@@ -204,7 +205,7 @@ impl Engine {
         let room = self.transport.prepare(peer, true)? as u64;
         // The receiver idles during the first piece and the sender during the last, so short messages take small ones.
         let piece = if self.transport.is_local(peer) {
-            room.min((total / 32).next_power_of_two().clamp(8 << 10, 32 << 10))
+            room.min((total / 8).next_power_of_two().clamp(SHORTEST_PIECE, 32 << 10))
         } else {
             room
         };

@@ -9,8 +9,8 @@ use crate::naming::{Pattern, Rank, Route, Tag};
 use crate::{Engine, Result};
 use rankwire_gpu::Place;
 
-/// The longest message that goes as one packet. Longer ones are cut, so that both ends copy at once.
-pub(super) const LONGEST_WHOLE: u64 = 4 << 10;
+/// The longest message that goes with no request.
+const LONGEST_WHOLE: u64 = 4 << 10;
 
 /// The longest message that does not wait for its receive. A network's round trip is worth more bytes, and a GPU
 /// has a quicker way than two copies.

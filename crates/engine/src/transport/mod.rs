@@ -123,7 +123,7 @@ impl Transport {
         let Some(outlet) = &mut self.links.entry(peer).outlet else {
             let name = self.directory.name(peer);
             return self.network.as_mut().map_or(Ok(false), |network| {
-                network.send(name, header, len, &mut |to| fill(to, &mut Handoff::default()))
+                network.send(name, header, len, &mut |to| fill(to, &mut Handoff::new(1, usize::MAX)))
             });
         };
         let mut attempt = |outlet: &mut Outlet| match outlet.pipe.filter(|_| bulk) {

@@ -4,7 +4,7 @@ use super::node::{Seat, ring};
 use super::{INTRODUCTION_BIT, bit_for};
 use crate::memory::{Handoff, SharedMemory, Slice};
 use crate::{Error, ErrorClass, Result};
-use rankwire_ring::{Header, Pipe, Ring, Shape, Writer};
+use rankwire_ring::{Header, PIPE_BYTES, Pipe, Ring, Shape, Writer};
 use std::rc::Rc;
 
 pub(crate) struct Outlet {
@@ -29,7 +29,14 @@ impl Outlet {
         ring(&to.desk().bell, INTRODUCTION_BIT);
         // SAFETY: the memory is fresh and kept beside the writer; only the peer is told of it, and it reads.
         let writer = Writer::new(unsafe { Ring::at(memory.start(), shape) });
-        Ok(Self { writer, to, pipe: None, handoff: Handoff::default(), bit: bit_for(number), memory: Some(memory) })
+        Ok(Self {
+            writer,
+            to,
+            pipe: None,
+            handoff: Handoff::new(1, PIPE_BYTES),
+            bit: bit_for(number),
+            memory: Some(memory),
+        })
     }
 
     /// Gives the ring's memory back. Its reader must have died.

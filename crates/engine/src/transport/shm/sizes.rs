@@ -9,7 +9,8 @@ pub const PIPES_BYTES: u64 = (MOST_PIPES * PIPE_BYTES) as u64;
 /// The rings that a rank writes come to about 3 MiB at most, up to 256 ranks.
 pub fn ring_shape(ranks: usize) -> Shape {
     let (slots, area_kib) = match ranks {
-        0..=16 => (256, 128),
+        0..=4 => (256, 512),
+        5..=16 => (256, 128),
         17..=32 => (256, 64),
         33..=64 => (128, 32),
         65..=128 => (32, 16),
