@@ -18,8 +18,6 @@ pub(super) struct Inside {
     pub sleepers: u32,
     /// Polls by the program, in a row, that found nothing.
     pub fruitless_polls: u32,
-    /// Until when a yield is taken to lose the core for a whole time slice.
-    pub yields_cost_until: Option<std::time::Instant>,
     pub core: Core,
 }
 
@@ -40,15 +38,8 @@ impl Default for Gate {
 impl Gate {
     /// A gate with no engine yet. It can already guard a binding's own tables.
     pub const fn new() -> Self {
-        let inside = Inside {
-            engine: None,
-            watch: None,
-            service: None,
-            sleepers: 0,
-            fruitless_polls: 0,
-            yields_cost_until: None,
-            core: Core::new(),
-        };
+        let inside =
+            Inside { engine: None, watch: None, service: None, sleepers: 0, fruitless_polls: 0, core: Core::new() };
         Self { lock: Lock::new(), inside: UnsafeCell::new(inside) }
     }
 

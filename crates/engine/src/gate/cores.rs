@@ -1,7 +1,8 @@
-//! Noticing that two ranks share a core although there is one for each.
+//! What the time of a yield tells about who else is on this core.
 //!
-//! Ranks are not bound, so the kernel may put two together: at the start, when one wakes the other, or because another
-//! job has the other cores. Spinning would then only keep the awaited rank from running.
+//! Ranks are not bound, so the kernel may put two together although there is a core for each: at the start, when one
+//! wakes the other, or because another job has the other cores. Spinning would then only keep the awaited rank from
+//! running. And beside a process that never waits, each yield loses a time slice, whereas a sleeper is woken at once.
 
 use crate::transport::shm::{Desk, Node};
 use rankwire_os::cpus;
@@ -12,19 +13,38 @@ use std::time::{Duration, Instant};
 const HANDED_OVER: Duration = Duration::from_nanos(1500);
 /// The kernel may have its reasons, so it is not contradicted often.
 const BETWEEN_MOVES: Duration = Duration::from_millis(50);
+/// A yield that takes this long has given away a time slice.
+const COSTLY: Duration = Duration::from_millis(1);
+/// How long yields are then shunned: briefly after one, which may have met a rank at work, and longer if it repeats.
+const SHORTEST_SHUN: Duration = Duration::from_micros(500);
+const LONGEST_SHUN: Duration = Duration::from_millis(32);
 
 pub(super) struct Core {
     pub is_shared: bool,
+    /// Until when yields are shunned, and for how long that was.
+    shunned: Option<(Instant, Duration)>,
     moved: Option<Instant>,
 }
 
 impl Core {
     pub const fn new() -> Self {
-        Self { is_shared: false, moved: None }
+        Self { is_shared: false, shunned: None, moved: None }
+    }
+
+    pub fn shuns_yields(&self, now: Instant) -> bool {
+        self.shunned.is_some_and(|(until, _)| now < until)
+    }
+
+    pub fn note_cost(&mut self, start: Instant, took: Duration) {
+        if took > COSTLY {
+            let repeated = self.shunned.filter(|&(until, _)| start < until + took);
+            let span = repeated.map_or(SHORTEST_SHUN, |(_, span)| LONGEST_SHUN.min(4 * span));
+            self.shunned = Some((start + took + span, span));
+        }
     }
 
     /// If the yield went to another of the node's ranks, moves this thread to a CPU that none of them uses.
-    pub fn after_yield(&mut self, took: Duration, node: &Node, own: &Desk) {
+    pub fn keep_apart(&mut self, took: Duration, node: &Node, own: &Desk) {
         let cpu = cpus::current();
         sign(own, cpu);
         let users = |cpu: usize| node.desks().filter(|desk| desk.cpu.load(Relaxed) as usize == cpu + 1).count();

@@ -16,9 +16,6 @@ use std::time::{Duration, Instant};
 const SPINS: u32 = 1000;
 /// How long a rank keeps yielding before it sleeps.
 const YIELDING: Duration = Duration::from_millis(2);
-/// A yield that takes this long has given a time slice to a busy process, whereas a sleeper would be woken at once.
-const COSTLY_YIELD: Duration = Duration::from_millis(1);
-const SHUN_YIELDS: Duration = Duration::from_millis(20);
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 /// GPUs and networks ring no bell, so a nap is at most this, and a sixteenth of the wait so far.
@@ -113,14 +110,12 @@ impl Call {
     fn idle(&mut self, awaited: Awaited, patience: &mut Patience) -> Result<()> {
         let now = Instant::now();
         let idle = now - *patience.idle_since.get_or_insert(now);
-        let yields_cost = self.inside().yields_cost_until.is_some_and(|until| now < until);
+        let yields_cost = self.inside().core.shuns_yields(now);
         if patience.armed_at.is_none() && idle < YIELDING && !yields_cost && self.pace() != Pace::Throttled {
             self.with_gate_open(std::thread::yield_now);
             let took = now.elapsed();
             self.check_core(took);
-            if took > COSTLY_YIELD {
-                self.inside().yields_cost_until = Some(now + SHUN_YIELDS);
-            }
+            self.inside().core.note_cost(now, took);
             return Ok(());
         }
         match patience.armed_at.filter(|_| self.own_desk().bell.is_armed()) {
@@ -142,7 +137,7 @@ impl Call {
     fn check_core(&mut self, yield_took: Duration) {
         if self.pace() == Pace::Roomy {
             let me = self.transport.shm.me.clone();
-            self.inside().core.after_yield(yield_took, &me.node, me.desk());
+            self.inside().core.keep_apart(yield_took, &me.node, me.desk());
         }
     }
 
