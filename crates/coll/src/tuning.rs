@@ -71,8 +71,9 @@ pub const PULLED_BLOCK: usize = 8 * KIB;
 /// Pulling against the ring. There is one for each form and power of two of the block size.
 pub type PullRace = Race<2>;
 
-pub fn pull_race() -> PullRace {
-    Race::new(1.1, 2..4096)
+/// For calls that post `bytes` to the ring, which must go round once before it is timed.
+pub fn pull_race(bytes: usize) -> PullRace {
+    Race::new(1.1, 2..4096).with_warm_up(MIB.div_ceil(bytes).min(32) as u32)
 }
 
 /// A gather's root looks for blocks up to this size in turn, before it posts receives.

@@ -18,6 +18,9 @@ pub struct Race<const N: usize> {
     /// Seconds a byte: the leader's turns, then the other's.
     times: [[f32; N]; 2],
     timed: usize,
+    /// Turns in a row that the usual way needs before it is timed, and how many of them it still lacks.
+    warm_up: u32,
+    warming: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,14 +33,22 @@ pub struct Turn {
 impl<const N: usize> Race<N> {
     pub fn new(margin: f32, rests: Range<u32>) -> Self {
         let rest = rests.start;
-        Self { challenger_leads: false, margin, rests, rest, until_heat: rest, times: [[0.0; N]; 2], timed: 0 }
+        let times = [[0.0; N]; 2];
+        Self { challenger_leads: false, margin, rests, rest, until_heat: rest, times, timed: 0, warm_up: 0, warming: 0 }
+    }
+
+    /// For a usual way that is slow until it has had this many turns in a row, to bring its memory into the caches.
+    pub fn with_warm_up(self, turns: u32) -> Self {
+        Self { warm_up: turns, warming: turns, ..self }
     }
 
     #[inline]
     pub fn turn(&mut self) -> Turn {
-        let is_timed = self.until_heat == 0;
+        let challenger = self.challenger_leads != (self.timed >= N);
+        let is_timed = self.until_heat == 0 && (challenger || self.warming == 0);
         self.until_heat = self.until_heat.saturating_sub(1);
-        Turn { challenger: self.challenger_leads != (self.timed >= N), is_timed }
+        self.warming = if challenger { self.warm_up } else { self.warming.saturating_sub(1) };
+        Turn { challenger, is_timed }
     }
 
     /// At the end of a heat, gives the challenger's time over the usual way's.
@@ -85,5 +96,25 @@ mod tests {
         assert!(challenger_turns(&mut race, 5000, [10, 8]) < 100, "a lead within the margin is no lead");
         assert!(challenger_turns(&mut race, 5000, [10, 3]) > 4700);
         assert!(challenger_turns(&mut race, 5000, [2, 3]) < 300);
+    }
+
+    #[test]
+    fn a_way_that_starts_cold_is_timed_warm() {
+        let (mut race, mut in_a_row, mut challenged) = (Race::<2>::new(1.1, 2..200).with_warm_up(8), 0, 0);
+        for _ in 0..1000 {
+            let turn = race.turn();
+            let micros = if turn.challenger {
+                10
+            } else if in_a_row < 8 {
+                30
+            } else {
+                5
+            };
+            if turn.is_timed {
+                race.record(Duration::from_micros(micros), 100);
+            }
+            (in_a_row, challenged) = if turn.challenger { (0, challenged + 1) } else { (in_a_row + 1, challenged) };
+        }
+        assert!(challenged < 20, "{challenged}");
     }
 }

@@ -8,6 +8,7 @@ use crate::Engine;
 use crate::memory::Race;
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
+use rankwire_ring::PIPE_BYTES;
 use std::time::Instant;
 
 /// Each class of lengths is eight times the last, from 8 KiB.
@@ -52,7 +53,10 @@ impl Engine {
         let request = &mut self.p2p.requests[id];
         let (len, class) = (request.remaining, ((request.remaining >> 13).max(1).ilog(8) as usize).min(CLASSES - 1));
         let Evidence { races, burst } = &mut self.p2p.conversations.entry(request.peer).evidence;
-        let race = races[contest as usize][class].get_or_insert_with(|| Box::new(Race::new(1.1, 1..256)));
+        let race = races[contest as usize][class].get_or_insert_with(|| {
+            let lap = if contest == Contest::SingleCopy { PIPE_BYTES as u64 / len } else { 0 };
+            Box::new(Race::new(1.1, 1..256).with_warm_up(lap as u32))
+        });
         if burst.as_ref().is_some_and(|burst| burst.contest != contest) {
             return race.challenger_leads();
         }
