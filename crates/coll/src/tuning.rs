@@ -71,9 +71,11 @@ pub const PULLED_BLOCK: usize = 8 * KIB;
 /// Pulling against the ring. There is one for each form and power of two of the block size.
 pub type PullRace = Race<2>;
 
-/// For calls that post `bytes` to the ring, which must go round once before it is timed.
-pub fn pull_race(bytes: usize) -> PullRace {
-    Race::new(1.1, 2..4096).with_warm_up(MIB.div_ceil(bytes).min(32) as u32)
+/// The ring must go round once before it is timed. Among many ranks, calls that are timed one by one favour it more
+/// than a run of calls does, so there it must win clearly.
+pub fn pull_race(members: usize, block: usize) -> PullRace {
+    let lap = MIB.div_ceil(block * (members - 1)).min(16);
+    Race::new(if members == 2 { 1.1 } else { 0.8 }, 2..4096).with_warm_up(lap as u32)
 }
 
 /// A gather's root looks for blocks up to this size in turn, before it posts receives.

@@ -49,7 +49,7 @@ impl Pulling {
         }
         let class = (shape.form, range.len().ilog2());
         let race = self.races.iter().position(|race| race.0 == class).unwrap_or_else(|| {
-            self.races.push((class, pull_race(range.len() * (shape.width - 1))));
+            self.races.push((class, pull_race(member.party.peers, range.len())));
             self.races.len() - 1
         });
         let turn = self.races[race].1.turn();

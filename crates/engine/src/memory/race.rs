@@ -18,9 +18,10 @@ pub struct Race<const N: usize> {
     /// Seconds a byte: the leader's turns, then the other's.
     times: [[f32; N]; 2],
     timed: usize,
-    /// Turns in a row that the usual way needs before it is timed, and how many of them it still lacks.
+    /// Turns in a row that a way needs before it is timed.
     warm_up: u32,
-    warming: u32,
+    /// Whether the last turn was the challenger's, and how many in a row were like it.
+    streak: (bool, u32),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,20 +35,31 @@ impl<const N: usize> Race<N> {
     pub fn new(margin: f32, rests: Range<u32>) -> Self {
         let rest = rests.start;
         let times = [[0.0; N]; 2];
-        Self { challenger_leads: false, margin, rests, rest, until_heat: rest, times, timed: 0, warm_up: 0, warming: 0 }
+        Self {
+            challenger_leads: false,
+            margin,
+            rests,
+            rest,
+            until_heat: rest,
+            times,
+            timed: 0,
+            warm_up: 0,
+            streak: (false, 0),
+        }
     }
 
-    /// For a usual way that is slow until it has had this many turns in a row, to bring its memory into the caches.
+    /// For ways that are slow until they have had this many turns in a row, to bring their memory into the caches.
     pub fn with_warm_up(self, turns: u32) -> Self {
-        Self { warm_up: turns, warming: turns, ..self }
+        Self { warm_up: turns, ..self }
     }
 
     #[inline]
     pub fn turn(&mut self) -> Turn {
         let challenger = self.challenger_leads != (self.timed >= N);
-        let is_timed = self.until_heat == 0 && (challenger || self.warming == 0);
+        let in_a_row = if self.streak.0 == challenger { self.streak.1 } else { 0 };
+        let is_timed = self.until_heat == 0 && in_a_row >= self.warm_up;
         self.until_heat = self.until_heat.saturating_sub(1);
-        self.warming = if challenger { self.warm_up } else { self.warming.saturating_sub(1) };
+        self.streak = (challenger, in_a_row.saturating_add(1));
         Turn { challenger, is_timed }
     }
 
@@ -115,6 +127,6 @@ mod tests {
             }
             (in_a_row, challenged) = if turn.challenger { (0, challenged + 1) } else { (in_a_row + 1, challenged) };
         }
-        assert!(challenged < 20, "{challenged}");
+        assert!(challenged < 100, "{challenged}");
     }
 }

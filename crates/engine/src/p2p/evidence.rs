@@ -55,7 +55,7 @@ impl Engine {
         let Evidence { races, burst } = &mut self.p2p.conversations.entry(request.peer).evidence;
         let race = races[contest as usize][class].get_or_insert_with(|| {
             let lap = if contest == Contest::SingleCopy { PIPE_BYTES as u64 / len } else { 0 };
-            Box::new(Race::new(1.1, 1..256).with_warm_up(lap as u32))
+            Box::new(Race::new(1.1, 1..1024).with_warm_up(lap as u32))
         });
         if burst.as_ref().is_some_and(|burst| burst.contest != contest) {
             return race.challenger_leads();
