@@ -105,6 +105,8 @@ impl RequestParameters {
     /// The callback, its argument, and the flags.
     pub const MASK: u32 = 1 << 1 | 1 << 2 | 1 << 4;
     pub const MEMORY_TYPE: u32 = 1 << 6;
+    /// Asks for the protocol that frees the buffer soonest.
+    pub const FAST_COMPLETION: u32 = 1 << 17;
     /// Always make a request: releases differ in whether a receive that is done at once runs its callback.
     pub const NEVER_IMMEDIATE: u32 = 1 << 16;
 }

@@ -47,6 +47,8 @@ pub struct Ucx {
     sideline: Rc<Sideline>,
     /// Packets in UCX's hands, to all peers.
     waiting: u32,
+    /// Bulk transfers that have not finished.
+    bulks: u32,
     /// When to end the job for a broken connection, and what to say.
     broken: Option<(Instant, String)>,
 }
@@ -62,7 +64,7 @@ impl Ucx {
         job.put(&address_key, &record).and_then(|()| job.fence()).map_err(failure)?;
         address_of(&job, &address_key, 0)?;
         let (peers, (arrivals, finished)) = ((0..job.size()).map(|_| None).collect(), Default::default());
-        Ok(Self { job, worker, address_key, peers, arrivals, finished, sideline, waiting: 0, broken: None })
+        Ok(Self { job, worker, address_key, peers, arrivals, finished, sideline, waiting: 0, bulks: 0, broken: None })
     }
 
     /// Which UCX this is, and what it carries.
@@ -171,11 +173,11 @@ impl Network for Ucx {
         self.offer(to, header, len, fill).inspect(|&taken| self.sideline.count(taken.into()))
     }
 
-    fn progress(&mut self) -> Result<()> {
+    fn progress(&mut self) -> Result<bool> {
         if !self.sideline.outgoing.borrow().is_empty() {
             self.send_notes()?;
         }
-        self.worker.progress();
+        let bulk_moved = self.worker.progress() && self.bulks > 0;
         while let Some((Preamble { key, from, sequence, header }, payload)) = self.worker.next_arrival() {
             let (is_ours, name) = (key == self.key(), ProcessName { job: self.job.id(), rank: from.into() });
             let Some(peer) = self.peers.get_mut(from as usize).filter(|_| is_ours) else { continue };
@@ -197,7 +199,10 @@ impl Network for Ucx {
                     self.waiting -= 1;
                     self.worker.recycle(bytes);
                 }
-                (Operation::Bulk { token, .. }, Ok(())) => self.finished.push_back(token),
+                (Operation::Bulk { token, .. }, Ok(())) => {
+                    self.bulks -= 1;
+                    self.finished.push_back(token);
+                }
                 (Operation::Packet { rank, .. } | Operation::Bulk { rank, .. }, Err(reason)) => {
                     self.lose(rank, &reason)
                 }
@@ -211,7 +216,7 @@ impl Network for Ucx {
         }
         match &self.broken {
             Some((at, message)) if *at <= Instant::now() => self.end_job(message),
-            _ => Ok(()),
+            _ => Ok(bulk_moved),
         }
     }
 
@@ -230,12 +235,14 @@ impl Network for Ucx {
     fn send_bulk(&mut self, bulk: Bulk) -> Result<()> {
         let (_, endpoint) = self.endpoint(bulk.process)?;
         self.worker.send_bulk(endpoint, self.tag(bulk.cookie), bulk);
+        self.bulks += 1;
         self.sideline.count(1);
         Ok(())
     }
 
     fn receive_bulk(&mut self, bulk: Bulk) -> Result<()> {
         self.worker.receive_bulk(self.tag(bulk.cookie), bulk);
+        self.bulks += 1;
         self.sideline.count(1);
         Ok(())
     }

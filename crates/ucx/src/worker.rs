@@ -15,6 +15,7 @@ use std::rc::Rc;
 const MESSAGE_ID: u32 = 0;
 /// How many used buffers are kept for the next packets.
 const SPARE_BUFFERS: usize = 64;
+const LONGEST_COPIED: usize = 4 << 10;
 
 /// What comes before each packet's payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -167,7 +168,9 @@ impl Worker {
         bytes.reserve(size_of::<Preamble>() + len);
         bytes.extend_from_slice(bytemuck::bytes_of(preamble));
         fill(bytes.spare_capacity_mut().as_mut_ptr().cast());
-        let parameters = self.parameters(on_sent as *const (), Place::Host, api::SEND_EAGER);
+        let mut parameters = self.parameters(on_sent as *const (), Place::Host, api::SEND_EAGER);
+        // Otherwise UCX takes its zero-copy protocol even for a few bytes.
+        parameters.mask |= if len <= LONGEST_COPIED { RequestParameters::FAST_COMPLETION } else { 0 };
         // SAFETY: `fill` has written the payload, and the buffer is kept, unchanged, until the request ends.
         let request = unsafe {
             (self.api.ucp_am_send_nbx)(

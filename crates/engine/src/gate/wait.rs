@@ -76,8 +76,8 @@ impl Call {
             if moved {
                 self.revive(&mut patience);
             } else if patience.spins < SPINS && self.has_own_core() && !self.is_wanted() {
-                // Polling a network is a system call, worth many looks at a ring.
-                patience.spins += if self.transport.network.is_some() { 20 } else { 1 };
+                // Polling a network is a system call, and its answers take longer too.
+                patience.spins += if self.transport.network.is_some() { 4 } else { 1 };
                 std::hint::spin_loop();
             } else if let Err(error) = self.idle(awaited, &mut patience) {
                 break Err(error);

@@ -60,7 +60,7 @@ impl Engine {
 
     #[inline(never)]
     fn drain_network(&mut self) -> Result<()> {
-        self.transport.network.as_mut().map_or(Ok(()), |network| network.progress())?;
+        self.events += u64::from(self.transport.network.as_mut().map_or(Ok(false), |network| network.progress())?);
         while let Some(arrival) = self.transport.network.as_mut().and_then(|network| network.receive()) {
             let peer = self.transport.directory.peer(arrival.from);
             // SAFETY: the pointer and the length are the vector's.

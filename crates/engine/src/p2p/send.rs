@@ -6,6 +6,7 @@ use super::request::Phase;
 use super::wire::{envelope, kind};
 use crate::memory::Buffer;
 use crate::naming::{Pattern, Rank, Route, Tag};
+use crate::report::Path;
 use crate::{Engine, Result};
 use rankwire_gpu::Place;
 
@@ -97,6 +98,9 @@ impl Engine {
         if short && paused && buffer.is_on_host() {
             return self.send_without_credit(route, to, tag, &buffer);
         }
+        if short && !self.is_local(peer) && self.send_to_network(route, to, tag, &buffer)? {
+            return Ok(RequestId::DONE);
+        }
         let admitted = self.admit(&buffer, route.channel.gpu_order.get());
         let (len, source) = (buffer.len(), route.channel.rank());
         let request = self.p2p.requests.open(Phase::Queued, route.channel.owner.get(), buffer)?;
@@ -110,6 +114,21 @@ impl Engine {
         let envelope = prepared.unwrap_or_else(|error| self.spoil(id, header, error));
         self.post(peer, envelope)?;
         Ok(id)
+    }
+
+    /// What `try_send` is for a ring: a short host message leaves with no request, or not at all.
+    fn send_to_network(&mut self, route: Route, to: Rank, tag: Tag, buffer: &Buffer) -> Result<bool> {
+        let ((peer, context), len) = (route.destination(to), buffer.len());
+        if len > LONGEST_WHOLE || !buffer.is_on_host() || self.p2p.conversations.entry(peer).outbox.has_envelopes() {
+            return Ok(false);
+        }
+        let header = envelope(kind::EAGER, context, route.channel.rank(), tag);
+        // SAFETY: the buffer is on the host, and the transport gives `len` bytes.
+        let fill = |to, _: &mut _| unsafe { buffer.read(0, to, len as usize) };
+        let sent = self.transport.push(peer, false, header, len as usize, fill)?;
+        self.events += u64::from(sent);
+        self.count_sent(peer, Path::Network, if sent { len } else { 0 });
+        Ok(sent)
     }
 
     /// Offers a private copy, so that the program's send can complete as soon as credit comes.

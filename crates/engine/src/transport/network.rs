@@ -34,7 +34,8 @@ pub trait Network {
     fn send(&mut self, to: ProcessName, header: Header, len: usize, fill: &mut dyn FnMut(*mut u8)) -> Result<bool>;
 
     /// Does a little work. Called once in each round of progress, before `receive` and `finished_bulk`.
-    fn progress(&mut self) -> Result<()>;
+    /// True if bytes of a bulk transfer may have moved, so that the rank must not go to sleep.
+    fn progress(&mut self) -> Result<bool>;
 
     fn receive(&mut self) -> Option<Arrival>;
 

@@ -42,8 +42,8 @@ impl Network for Port {
         Ok(true)
     }
 
-    fn progress(&mut self) -> Result<()> {
-        Ok(())
+    fn progress(&mut self) -> Result<bool> {
+        Ok(false)
     }
 
     fn receive(&mut self) -> Option<Arrival> {
