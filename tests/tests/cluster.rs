@@ -107,7 +107,10 @@ fn the_c_programs_pass_on_two_hosts_under_hydra() {
 #[test]
 fn the_suite_of_mpi4py_passes_on_two_hosts() {
     let (suite, Some(cluster)) = (Job::mpi4py_suite(), Cluster::start("mpi4py")) else { return };
-    let outcome = cluster.spread(suite.env("MPI4PY_TEST_SPAWN", "0").args(["-e", "spawn"]), 2).run();
+    // The two files on datatypes are half of the suite's time, and each rank runs them by itself.
+    let suite =
+        suite.env("MPI4PY_TEST_SPAWN", "0").args(["-e", "spawn", "-e", "test_datatype", "-e", "test_util_dtlib"]);
+    let outcome = cluster.spread(suite, 2).run();
     assert!(outcome.status.success() && outcome.stderr.contains("\nOK"), "{outcome}");
 }
 

@@ -16,9 +16,9 @@ fn figures(report: &str, marker: &str) -> Vec<usize> {
 
 /// Returns the most tests that a rank skipped.
 fn passes_on(ranks: usize) -> usize {
-    // Together, the three jobs would only take each other's cores.
+    // Ranks that wait for each other should not wait for another job's too. One rank alone fills the gaps.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
+    let _turn = (ranks > 1).then(|| ONE_AT_A_TIME.lock());
     let outcome = Job::mpi4py_suite().ranks(ranks).current_dir(scratch(&format!("mpi4py-{ranks}"))).run();
     assert!(outcome.status.success(), "{outcome}");
     let ran = figures(&outcome.stderr, "Ran ");
@@ -29,17 +29,17 @@ fn passes_on(ranks: usize) -> usize {
 }
 
 #[test]
-fn one_rank() {
+fn mpi4py_passes_on_one_rank() {
     passes_on(1);
 }
 
 #[test]
-fn two_ranks() {
+fn mpi4py_passes_on_two_ranks() {
     let skipped = passes_on(2);
     assert!(skipped <= MOST_SKIPS_ON_TWO_RANKS, "{skipped} tests were skipped");
 }
 
 #[test]
-fn three_ranks() {
+fn mpi4py_passes_on_three_ranks() {
     passes_on(3);
 }
