@@ -21,8 +21,8 @@ impl Heap {
     pub fn new(len: usize) -> Result<Heap> {
         let layout = Layout::from_size_align(len.max(1), Self::ALIGNMENT).ok();
         // SAFETY: the size is not zero.
-        let heap =
-            layout.and_then(|layout| Some(Heap { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout }));
+        let allocate = |layout| NonNull::new(unsafe { alloc_zeroed(layout) });
+        let heap = layout.and_then(|layout| Some(Heap { start: allocate(layout)?, layout }));
         heap.ok_or_else(|| {
             Error::new(ErrorClass::NoMem, format!("cannot get {len} bytes of working memory for a collective"))
         })
