@@ -23,7 +23,10 @@ fn calls_with_buffers() -> BTreeSet<String> {
         }
         let nonblocking = match name.strip_prefix("MPI_File_") {
             Some(verb) => format!("MPI_File_i{verb}"),
-            None => format!("MPI_I{}", name[4..].to_lowercase()),
+            None => {
+                let letter = flags.split_once("nonblocking=").map_or("I", |(_, rest)| &rest[..1]);
+                format!("MPI_{letter}{}", name[4..].to_lowercase())
+            }
         };
         let forms = [("", name.into()), ("nonblocking", nonblocking), ("persistent", format!("{name}_init"))];
         for (_, form) in forms.into_iter().filter(|(flag, _)| flags.contains(flag)) {
