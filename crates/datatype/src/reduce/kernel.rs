@@ -177,14 +177,24 @@ unsafe fn steps<T: Copy, O: Operator<T>, const LANES: usize>(
                 for lane in 0..LANES {
                     lanes[lane] = O::combine(lanes[lane], right[lane]);
                 }
+                keep_rounds_apart();
             }
             for lane in &mut lanes {
                 *lane = O::finish(*lane);
             }
             for output in outputs {
                 output.cast::<T>().add(at).cast::<[T; LANES]>().write_unaligned(lanes);
+                keep_rounds_apart();
             }
         }
         at += LANES;
     }
+}
+
+/// Stops the compiler from vectorising the loops around it. Their rounds are whole vectors already, and it would work
+/// across them with AVX-512's gathers, thirty times slower.
+#[inline(always)]
+fn keep_rounds_apart() {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) }
 }
