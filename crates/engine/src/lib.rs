@@ -27,5 +27,5 @@ pub use rankwire_ring::Header;
 pub use report::{Finding, Path, Traffic};
 pub use task::{Step, TaskId};
 pub use transport::shm::{Desk, NOTICE_WORDS, Node, WIRE_VERSION};
-pub use transport::{Arrival, Bulk, Network};
+pub use transport::{Arrival, Bulk, Network, Polled};
 pub use waker::Waker;

@@ -8,7 +8,7 @@
 use crate::order::Order;
 use crate::worker::{Endpoint, Operation, Preamble, Worker};
 use crate::{Note, Sideline, failure};
-use rankwire_engine::{Arrival, Bulk, Header, Network, Place, ProcessName, Result, WIRE_VERSION};
+use rankwire_engine::{Arrival, Bulk, Header, Network, Place, Polled, ProcessName, Result, WIRE_VERSION};
 use rankwire_pmi::Job;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -72,11 +72,12 @@ impl Ucx {
         self.worker.describe()
     }
 
+    #[inline(always)]
     fn peer(&mut self, rank: u32) -> &mut Peer {
         self.peers[rank as usize].get_or_insert_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn endpoint(&mut self, to: ProcessName) -> Result<(u32, Endpoint)> {
         if to.job != self.job.id() || to.rank >= self.peers.len() as u64 {
             return Err(failure("a process of another job can be reached only on the same node"));
@@ -98,7 +99,7 @@ impl Ucx {
     }
 
     /// Returns whether the packet has left already.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, rank: u32, to: Endpoint, header: Header, len: usize, fill: &mut dyn FnMut(*mut u8)) -> bool {
         let preamble = Preamble { key: self.key(), from: self.job.rank(), sequence: self.peer(rank).sent, header };
         let left = self.worker.send_packet(to, rank, &preamble, len, fill);
@@ -109,7 +110,7 @@ impl Ucx {
     }
 
     /// Returns whether the packet was taken.
-    #[inline]
+    #[inline(always)]
     fn offer(&mut self, to: ProcessName, header: Header, len: usize, fill: &mut dyn FnMut(*mut u8)) -> Result<bool> {
         let (rank, endpoint) = self.endpoint(to)?;
         let takes = self.peer(rank).greeted && self.peer(rank).waiting < WINDOW && self.broken.is_none();
@@ -117,6 +118,39 @@ impl Ucx {
             self.post(rank, endpoint, header, len, fill);
         }
         Ok(takes)
+    }
+
+    /// Takes what UCX has finished or given up.
+    #[inline(never)]
+    fn settle(&mut self) {
+        while let Some(finished) = self.worker.next_finished() {
+            match finished {
+                (Operation::Packet { rank, bytes }, Ok(())) => {
+                    let peer = self.peer(rank);
+                    (peer.greeted, peer.waiting) = (true, peer.waiting - 1);
+                    self.waiting -= 1;
+                    self.worker.recycle(bytes);
+                }
+                (Operation::Bulk { token, .. }, Ok(())) => {
+                    self.bulks -= 1;
+                    self.finished.push_back(token);
+                }
+                (Operation::Packet { rank, .. } | Operation::Bulk { rank, .. }, Err(reason)) => {
+                    self.lose(rank, &reason)
+                }
+                (Operation::Close, _) => {}
+            }
+        }
+        while let Some((endpoint, reason)) = self.worker.next_failure() {
+            let rank =
+                self.peers.iter().position(|peer| peer.as_ref().is_some_and(|peer| peer.endpoint == Some(endpoint)));
+            rank.into_iter().for_each(|rank| self.lose(rank as u32, &reason));
+        }
+        if let Some((at, message)) = &self.broken
+            && *at <= Instant::now()
+        {
+            self.end_job(message);
+        }
     }
 
     #[cold]
@@ -173,7 +207,7 @@ impl Network for Ucx {
         self.offer(to, header, len, fill).inspect(|&taken| self.sideline.count(taken.into()))
     }
 
-    fn progress(&mut self) -> Result<bool> {
+    fn progress(&mut self) -> Result<Polled> {
         if !self.sideline.outgoing.borrow().is_empty() {
             self.send_notes()?;
         }
@@ -191,33 +225,10 @@ impl Network for Ucx {
                 }
             });
         }
-        while let Some(finished) = self.worker.next_finished() {
-            match finished {
-                (Operation::Packet { rank, bytes }, Ok(())) => {
-                    let peer = self.peer(rank);
-                    (peer.greeted, peer.waiting) = (true, peer.waiting - 1);
-                    self.waiting -= 1;
-                    self.worker.recycle(bytes);
-                }
-                (Operation::Bulk { token, .. }, Ok(())) => {
-                    self.bulks -= 1;
-                    self.finished.push_back(token);
-                }
-                (Operation::Packet { rank, .. } | Operation::Bulk { rank, .. }, Err(reason)) => {
-                    self.lose(rank, &reason)
-                }
-                (Operation::Close, _) => {}
-            }
+        if self.worker.has_outcomes() || self.broken.is_some() {
+            self.settle();
         }
-        while let Some((endpoint, reason)) = self.worker.next_failure() {
-            let rank =
-                self.peers.iter().position(|peer| peer.as_ref().is_some_and(|peer| peer.endpoint == Some(endpoint)));
-            rank.into_iter().for_each(|rank| self.lose(rank as u32, &reason));
-        }
-        match &self.broken {
-            Some((at, message)) if *at <= Instant::now() => self.end_job(message),
-            _ => Ok(bulk_moved),
-        }
+        Ok(Polled { arrivals: self.arrivals.len(), bulk_moved, bulk_finished: !self.finished.is_empty() })
     }
 
     fn receive(&mut self) -> Option<Arrival> {

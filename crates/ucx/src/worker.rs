@@ -156,6 +156,7 @@ impl Worker {
 
     /// Sends a preamble and the `len` bytes that `fill` writes. Returns whether they have left already; if not, the
     /// operation comes out of `next_finished` later.
+    #[inline(always)]
     pub fn send_packet(
         &mut self,
         to: Endpoint,
@@ -208,21 +209,35 @@ impl Worker {
     }
 
     /// Returns whether anything happened.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         // SAFETY: the worker is live, and only one thread is in it.
         let moved = unsafe { (self.api.ucp_worker_progress)(self.worker) } != 0;
+        if !self.queues.borrow().completions.is_empty() {
+            self.free_requests();
+        }
+        moved
+    }
+
+    #[inline(never)]
+    fn free_requests(&mut self) {
         let next = || self.queues.borrow_mut().completions.pop();
         while let Some((request, status)) = next() {
             // SAFETY: the request has ended, and is freed once.
             unsafe { (self.api.ucp_request_free)(request) };
             self.finished.extend(self.in_flight.remove(&request).map(|operation| (operation, status)));
         }
-        moved
     }
 
+    #[inline(always)]
     pub fn next_arrival(&mut self) -> Option<(Preamble, Vec<u8>)> {
         self.queues.borrow_mut().arrivals.pop_front()
+    }
+
+    /// Whether `next_finished` or `next_failure` has anything.
+    #[inline(always)]
+    pub fn has_outcomes(&self) -> bool {
+        !self.finished.is_empty() || !self.queues.borrow().failures.is_empty()
     }
 
     pub fn next_finished(&mut self) -> Option<(Operation, Result<(), String>)> {
@@ -234,10 +249,13 @@ impl Worker {
         Some((endpoint, self.api.check(status).err().unwrap_or_default()))
     }
 
+    #[inline(always)]
     pub fn recycle(&mut self, mut bytes: Vec<u8>) {
         bytes.clear();
         let spare = &mut self.queues.borrow_mut().spare;
-        spare.extend((spare.len() < SPARE_BUFFERS).then_some(bytes));
+        if spare.len() < SPARE_BUFFERS {
+            spare.push(bytes);
+        }
     }
 
     fn argument(&self) -> Handle {

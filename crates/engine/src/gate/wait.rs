@@ -76,9 +76,13 @@ impl Call {
             if moved {
                 self.revive(&mut patience);
             } else if patience.spins < SPINS && self.has_own_core() && !self.is_wanted() {
-                // Polling a network is a system call, and its answers take longer too.
-                patience.spins += if self.transport.network.is_some() { 4 } else { 1 };
-                std::hint::spin_loop();
+                if self.transport.network.is_some() {
+                    // Polling a network is pause enough, and its answers take longer too.
+                    patience.spins += 4;
+                } else {
+                    patience.spins += 1;
+                    std::hint::spin_loop();
+                }
             } else if let Err(error) = self.idle(awaited, &mut patience) {
                 break Err(error);
             }

@@ -6,6 +6,7 @@ use super::{Message, RequestId, Status};
 use crate::memory::copy_bytes;
 use crate::naming::{ContextId, Peer, Rank, Tag};
 use crate::report::Path;
+use crate::transport::Polled;
 use crate::transport::shm::Ready;
 use crate::{Engine, Error, ErrorClass, Result};
 use rankwire_ring::Header;
@@ -55,21 +56,27 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn poll_network(&mut self) -> Result<()> {
-        if self.transport.network.is_some() { self.drain_network() } else { Ok(()) }
+        let Some(network) = &mut self.transport.network else { return Ok(()) };
+        let polled = network.progress()?;
+        self.events += u64::from(polled.bulk_moved);
+        if polled.arrivals > 0 || polled.bulk_finished { self.drain_network(polled) } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn drain_network(&mut self) -> Result<()> {
-        self.events += u64::from(self.transport.network.as_mut().map_or(Ok(false), |network| network.progress())?);
-        while let Some(arrival) = self.transport.network.as_mut().and_then(|network| network.receive()) {
+    fn drain_network(&mut self, polled: Polled) -> Result<()> {
+        for _ in 0..polled.arrivals {
+            let Some(arrival) = self.transport.network.as_mut().and_then(|network| network.receive()) else { break };
             let peer = self.transport.directory.peer(arrival.from);
+            self.transport.heard_from(peer);
             // SAFETY: the pointer and the length are the vector's.
             unsafe { self.handle(peer, arrival.header, arrival.payload.as_ptr(), arrival.payload.len()) }?;
             if let Some(network) = &mut self.transport.network {
                 network.recycle(arrival.payload);
             }
         }
-        while let Some(token) = self.transport.network.as_mut().and_then(|network| network.finished_bulk()) {
+        while polled.bulk_finished
+            && let Some(token) = self.transport.network.as_mut().and_then(|network| network.finished_bulk())
+        {
             self.events += 1;
             self.advance(bytemuck::cast(token), u64::MAX);
         }

@@ -87,8 +87,11 @@ impl Engine {
     #[inline(never)]
     fn queue_send(&mut self, route: Route, to: Rank, tag: Tag, buffer: Buffer, mode: Mode) -> Result<RequestId> {
         let (peer, context) = route.destination(to);
-        self.transport.prepare(peer, false)?;
-        let short = mode == Mode::Standard && buffer.len() <= longest_eager(self.is_local(peer), buffer.is_on_host());
+        let is_local = self.is_local(peer);
+        if is_local || self.transport.network.is_none() {
+            self.transport.prepare(peer, false)?;
+        }
+        let short = mode == Mode::Standard && buffer.len() <= longest_eager(is_local, buffer.is_on_host());
         if short && self.transport.count_slow_send(peer) {
             // A sender that never waits would otherwise never hear that it must pause. Not every time,
             // since in an exchange what has come is better left in the ring until its receive is posted.
@@ -98,7 +101,7 @@ impl Engine {
         if short && paused && buffer.is_on_host() {
             return self.send_without_credit(route, to, tag, &buffer);
         }
-        if short && !self.is_local(peer) && self.send_to_network(route, to, tag, &buffer)? {
+        if short && !is_local && self.send_to_network(route, to, tag, &buffer)? {
             return Ok(RequestId::DONE);
         }
         let admitted = self.admit(&buffer, route.channel.gpu_order.get());

@@ -94,8 +94,16 @@ impl<T: Default> PerPeer<T> {
         self.0.get_mut(peer.0 as usize)?.as_deref_mut()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, peer: Peer) -> &mut T {
+        if self.get(peer).is_none() {
+            return self.add(peer);
+        }
+        self.get_mut(peer).expect("it is there")
+    }
+
+    #[cold]
+    fn add(&mut self, peer: Peer) -> &mut T {
         let index = peer.0 as usize;
         if index >= self.0.len() {
             self.0.resize_with(index + 1, || None);

@@ -6,7 +6,7 @@ mod parting;
 pub(crate) mod shm;
 
 pub(crate) use directory::{Directory, PerPeer};
-pub use network::{Arrival, Bulk, Network};
+pub use network::{Arrival, Bulk, Network, Polled};
 
 use crate::memory::Handoff;
 use crate::naming::Peer;
@@ -136,7 +136,14 @@ impl Transport {
         })
     }
 
+    /// Starts the count of `count_slow_send` afresh.
+    #[inline]
+    pub fn heard_from(&mut self, peer: Peer) {
+        self.links.entry(peer).slow_sends = 0;
+    }
+
     /// True for one in every few calls.
+    #[inline]
     pub fn count_slow_send(&mut self, peer: Peer) -> bool {
         let count = &mut self.links.entry(peer).slow_sends;
         *count = count.wrapping_add(1);

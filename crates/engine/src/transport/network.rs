@@ -25,6 +25,17 @@ pub struct Bulk {
     pub place: Place,
 }
 
+/// What a round of progress found. Each call that it spares is on the path of every short message.
+#[derive(Clone, Copy, Debug)]
+pub struct Polled {
+    /// How many times to call `receive`.
+    pub arrivals: usize,
+    /// Bytes of a bulk transfer may have moved, so that the rank must not go to sleep.
+    pub bulk_moved: bool,
+    /// Whether to call `finished_bulk`.
+    pub bulk_finished: bool,
+}
+
 /// Reliable packets, in order within each pair. Nothing blocks, and peers connect on first use.
 pub trait Network {
     /// The longest payload of a packet: at least 4 KiB.
@@ -34,8 +45,7 @@ pub trait Network {
     fn send(&mut self, to: ProcessName, header: Header, len: usize, fill: &mut dyn FnMut(*mut u8)) -> Result<bool>;
 
     /// Does a little work. Called once in each round of progress, before `receive` and `finished_bulk`.
-    /// True if bytes of a bulk transfer may have moved, so that the rank must not go to sleep.
-    fn progress(&mut self) -> Result<bool>;
+    fn progress(&mut self) -> Result<Polled>;
 
     fn receive(&mut self) -> Option<Arrival>;
 

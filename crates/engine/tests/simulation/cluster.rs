@@ -1,6 +1,8 @@
 //! Many engines in one thread: real rings inside each node, and between nodes a network with random delays.
 
-use rankwire_engine::{Arrival, Bulk, Channel, Engine, Header, Network, Place, ProcessName, Rank, Result, Setup};
+use rankwire_engine::{
+    Arrival, Bulk, Channel, Engine, Header, Network, Place, Polled, ProcessName, Rank, Result, Setup,
+};
 use rankwire_os::memory::SharedFile;
 use rankwire_settings::Settings;
 use std::cell::RefCell;
@@ -42,8 +44,8 @@ impl Network for Port {
         Ok(true)
     }
 
-    fn progress(&mut self) -> Result<bool> {
-        Ok(false)
+    fn progress(&mut self) -> Result<Polled> {
+        Ok(Polled { arrivals: usize::MAX, bulk_moved: false, bulk_finished: true })
     }
 
     fn receive(&mut self) -> Option<Arrival> {
