@@ -34,6 +34,8 @@ pub struct Tuning {
     /// A call starts the ring again once this much, and 32 times its first post, has been used. Small calls so keep
     /// to a few pages, which stay in the cache.
     pub shortest_lap: usize,
+    /// Posts of this size or more go round the whole ring.
+    pub whole_lap_from: usize,
     /// After a post shorter than this, the ring's next lines are fetched for the next one.
     pub write_ahead: usize,
 }

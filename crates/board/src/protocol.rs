@@ -222,7 +222,8 @@ impl<W: Waiter> Turn<'_, W> {
         let (ring, len) = (self.board.tuning.ring_bytes as u64, len.next_multiple_of(LINE) as u64);
         let (mut start, mut offset) = (self.board.head, self.board.head % ring);
         // Not within a call: the start of the ring may then hold a post that cannot be read before this one is made.
-        let may_restart = self.board.posts.back().is_none_or(|&(latest, _)| latest < self.first_step);
+        let may_restart = len < self.board.tuning.whole_lap_from as u64
+            && self.board.posts.back().is_none_or(|&(latest, _)| latest < self.first_step);
         if offset + len > ring || may_restart && offset >= (self.board.tuning.shortest_lap as u64).max(32 * len) {
             (start, offset) = (start + ring - offset, 0);
         }

@@ -64,6 +64,7 @@ fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Slee
         whole_fold: random.usize(..2000),
         streaming: random.usize(..8000),
         shortest_lap: 1024,
+        whole_lap_from: 512,
         write_ahead: 256,
     };
     let mut memory = vec![Lines([0; 128]); Board::bytes(members, &tuning) / 128];

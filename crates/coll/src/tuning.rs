@@ -2,6 +2,7 @@
 
 use rankwire_board::Tuning;
 use rankwire_engine::Race;
+use rankwire_os::cpus::{SHORT_LAP, lap_bytes};
 use rankwire_plan::Thresholds;
 
 const KIB: usize = 1 << 10;
@@ -35,15 +36,21 @@ pub const WARM_UP_AGAIN: usize = 4096;
 /// The ring that a rank asks for when its other boards hold `held` bytes for it, or 0 for no board.
 pub fn ring_bytes(members: usize, held: usize) -> usize {
     let least = (512 * members).max(64 * KIB);
-    let best = match members {
-        ..=2 => 512 * KIB,
+    let good = match members {
+        ..=2 => SHORT_LAP,
         3..=32 => MIB,
         _ => least.max(256 * KIB),
     };
+    let best = if members == 2 && held == 0 { lap_bytes() } else { good };
     [(best, 3 * MIB + 512 * KIB), (least, 5 * MIB)]
         .into_iter()
         .find(|(ring, cap)| held + ring <= *cap)
         .map_or(0, |it| it.0)
+}
+
+/// Whether a ring is long for the sake of `lap_bytes`. It goes by what the members have agreed, as they must act alike.
+fn is_long(members: usize, ring_bytes: usize) -> bool {
+    members == 2 && ring_bytes > SHORT_LAP
 }
 
 /// When ranks outnumber cores, a round costs a hand-off of each core: so fewer rounds, and larger pieces.
@@ -61,6 +68,7 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
         whole_fold,
         streaming: rankwire_os::cpus::cache_size(3).map_or(16 * MIB, |bytes| bytes / 2).clamp(4 * MIB, 48 * MIB),
         shortest_lap: 32 * KIB,
+        whole_lap_from: if is_long(members, ring_bytes) { 4 * KIB } else { usize::MAX },
         write_ahead: if crowded { 0 } else { 2 * KIB },
     }
 }
@@ -73,8 +81,11 @@ pub type PullRace = Race<2>;
 
 /// The ring must go round once before it is timed. Among many ranks, calls that are timed one by one favour it more
 /// than a run of calls does, so there it must win clearly.
-pub fn pull_race(members: usize, block: usize) -> PullRace {
-    let lap = MIB.div_ceil(block * (members - 1)).min(16);
+pub fn pull_race(members: usize, ring_bytes: usize, block: usize) -> PullRace {
+    let lap = match is_long(members, ring_bytes) {
+        true => ring_bytes.div_ceil(block) + 1,
+        false => MIB.div_ceil(block * (members - 1)).min(16),
+    };
     Race::new(if members == 2 { 1.1 } else { 0.8 }, 2..4096).with_warm_up(lap as u32)
 }
 

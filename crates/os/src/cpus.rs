@@ -3,6 +3,7 @@
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::fs::read_to_string;
 use std::io;
+use std::sync::LazyLock;
 
 /// CPU numbers are below this.
 pub const MAX_CPUS: usize = CpuSet::MAX_CPU;
@@ -56,6 +57,30 @@ impl Cpu {
 pub fn cache_size(level: u32) -> Option<usize> {
     let text = read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{level}/size")).ok()?;
     leading_number(&text).map(|kib| kib << 10)
+}
+
+/// The least that `lap_bytes` gives.
+pub const SHORT_LAP: usize = 512 << 10;
+
+/// How long a circular buffer should be when one core fills it for another. A power of two, up to 2 MiB.
+///
+/// On AMD's cores, writing a line that is still in the reader's own cache takes twice as long as writing one that has
+/// moved on to the shared cache. So there a lap must be longer than a core's cache.
+pub fn lap_bytes() -> usize {
+    static LAP: LazyLock<usize> = LazyLock::new(|| {
+        let own_cache = if is_amd() { cache_size(2).unwrap_or(0) } else { 0 };
+        (2 * own_cache).next_power_of_two().clamp(SHORT_LAP, 2 << 20)
+    });
+    *LAP
+}
+
+/// Only AMD's cores have SSE4a.
+#[inline]
+pub fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn leading_number(text: &str) -> Option<usize> {

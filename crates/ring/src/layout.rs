@@ -10,7 +10,6 @@ use bytemuck::{Pod, Zeroable};
 
 /// The most payload that travels inside a slot.
 pub const INLINE: usize = 48;
-pub const PIPE_BYTES: usize = 512 << 10;
 pub(crate) const LINE: u32 = 64;
 /// Stands in a stamp's length field when the payload lies outside the slot.
 pub(crate) const OUTSIDE: u32 = 0xff;
@@ -53,7 +52,7 @@ pub(crate) struct Outside {
     pub len: u32,
     /// Counts bytes since the ring was made, wrapping; each area has its own count.
     pub position: u32,
-    /// 0 for the ring's own area, else one more than the pipe's number.
+    /// 0 for the ring's own area, else one more than the payload's offset among the writer's pipes.
     pub area: u32,
 }
 
@@ -102,7 +101,10 @@ impl Shape {
 /// One of the writer's pipes, as its own process maps it.
 #[derive(Clone, Copy)]
 pub struct Pipe {
-    pub number: u32,
+    /// From the start of the first pipe.
+    pub offset: u32,
+    /// A power of two, and the same for all of a writer's pipes.
+    pub bytes: u32,
     pub start: *mut u8,
 }
 

@@ -15,6 +15,6 @@ mod sync;
 mod writer;
 
 pub use bell::Bell;
-pub use layout::{Header, INLINE, PIPE_BYTES, Pipe, Ring, Shape};
+pub use layout::{Header, INLINE, Pipe, Ring, Shape};
 pub use reader::{Packet, Reader};
 pub use writer::{Writer, fetch_for_writing};

@@ -1,6 +1,6 @@
 //! The receiving end of a ring.
 
-use crate::layout::{Header, LINE, OUTSIDE, Outside, PIPE_BYTES, Ring, sequence};
+use crate::layout::{Header, LINE, OUTSIDE, Outside, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 
 /// The packet at the front of a ring. Its payload stays put until it is consumed.
@@ -50,7 +50,7 @@ impl Reader {
         header.following = following;
         let payload = match area as usize {
             0 => self.ring.area.cast_const().wrapping_add((position & (self.ring.shape.area_bytes - 1)) as usize),
-            area => self.pipes.wrapping_add((area - 1) * PIPE_BYTES + position as usize % PIPE_BYTES),
+            area => self.pipes.wrapping_add(area - 1),
         };
         let end = position.wrapping_add(len.next_multiple_of(LINE));
         Some(Packet { header, payload, len: len as usize, frees: Some((usize::from(area != 0), end)) })

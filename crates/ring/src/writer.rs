@@ -1,6 +1,6 @@
 //! The sending end of a ring.
 
-use crate::layout::{Header, INLINE, LINE, OUTSIDE, Outside, PIPE_BYTES, Pipe, Ring, sequence};
+use crate::layout::{Header, INLINE, LINE, OUTSIDE, Outside, Pipe, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 
 /// Longer payloads may be written past the cache.
@@ -106,12 +106,14 @@ impl Writer {
     /// As `push`, for up to half a pipe. The pipe may differ from the last only while `pipe_is_empty`.
     #[inline]
     pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
-        if self.sent == self.limit || len > PIPE_BYTES / 2 {
+        if self.sent == self.limit || len > pipe.bytes as usize / 2 {
             return false;
         }
-        let Some(position) = self.pipe.take(len as u32, PIPE_BYTES as u32) else { return false };
-        fill(pipe.start.wrapping_add(position as usize % PIPE_BYTES));
-        let outside = Outside { following: header.following, len: len as u32, position, area: pipe.number + 1 };
+        let Some(position) = self.pipe.take(len as u32, pipe.bytes) else { return false };
+        let within = position & (pipe.bytes - 1);
+        fill(pipe.start.wrapping_add(within as usize));
+        let outside =
+            Outside { following: header.following, len: len as u32, position, area: pipe.offset + within + 1 };
         self.publish_outside(header, outside);
         true
     }

@@ -111,7 +111,7 @@ impl Attachment {
             Box::new(Self {
                 board,
                 handoff: Handoff::new(members - 1, bytes / members),
-                pulling: Pulling::new(wishes.iter().all(|wish| wish.always_pulls != 0)),
+                pulling: Pulling::new(ring_bytes, wishes.iter().all(|wish| wish.always_pulls != 0)),
                 last_reducer: None,
                 mapped: Some(Mapped(memory, members)),
                 is_owner: me == 0,

@@ -33,13 +33,9 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::is_x86_feature_detected as has;
-        // Only AMD's have SSE4a.
-        if len <= 512 << 10 && has!("sse4a") && has!("avx2") {
-            // SAFETY: the caller's promise, and the processor has AVX.
-            return unsafe { copy_lines::<false>(from, to, len) };
-        }
+    if len <= 512 << 10 && rankwire_os::cpus::is_amd() && std::arch::is_x86_feature_detected!("avx2") {
+        // SAFETY: the caller's promise, and the processor has AVX.
+        return unsafe { copy_lines::<false>(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { copy_nonoverlapping(from, to, len) }
@@ -71,6 +67,7 @@ pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
 #[target_feature(enable = "avx")]
 unsafe fn copy_lines<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
     use std::arch::x86_64::*;
+    const FETCH_AHEAD: usize = 1024;
     let head = to.align_offset(64);
     let tail = len - (len - head) % 64;
     // SAFETY: `head <= tail <= len`, and the stores of whole lines are aligned.
@@ -85,6 +82,11 @@ unsafe fn copy_lines<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: 
                 _mm256_stream_si256(line, halves[0]);
                 _mm256_stream_si256(line.add(1), halves[1]);
             } else {
+                // Only within the range: the lines after it may be in use by another core.
+                if at + FETCH_AHEAD < len {
+                    _mm_prefetch::<_MM_HINT_T0>(from.add(at + FETCH_AHEAD).cast());
+                    rankwire_ring::fetch_for_writing(to.add(at + FETCH_AHEAD));
+                }
                 // Volatile, or the compiler turns the loop back into `memcpy`.
                 line.write_volatile(halves[0]);
                 line.add(1).write_volatile(halves[1]);

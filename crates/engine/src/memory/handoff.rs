@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// Shorter copies end before their stores do, so they cannot be timed; and the fence would cost more than it saves.
 const SHORTEST: usize = 2048;
 
-/// A heat may cost a slow lap, so at least this many laps and this much time pass between two.
+/// A heat may cost a slow lap, so at least this many laps and this much time for each MiB of a lap pass between two.
 const REST_LAPS: usize = 4;
 const REST_TIME: Duration = Duration::from_millis(5);
 
@@ -85,9 +85,10 @@ impl Handoff {
     }
 
     fn is_resting(&mut self, len: usize) -> bool {
+        let rest_time = REST_TIME * (self.lap >> 20).max(1) as u32;
         self.rest = self.rest.and_then(|(since, bytes)| match bytes.checked_sub(len) {
             Some(left) => Some((since, left)),
-            None => (since.elapsed() < REST_TIME).then_some((since, REST_LAPS * self.lap)),
+            None => (since.elapsed() < rest_time).then_some((since, REST_LAPS * self.lap)),
         });
         self.rest.is_some()
     }

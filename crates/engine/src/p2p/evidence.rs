@@ -8,7 +8,6 @@ use crate::Engine;
 use crate::memory::Race;
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
-use rankwire_ring::PIPE_BYTES;
 use std::time::Instant;
 
 /// Each class of lengths is eight times the last, from 8 KiB.
@@ -54,7 +53,7 @@ impl Engine {
         let (len, class) = (request.remaining, ((request.remaining >> 13).max(1).ilog(8) as usize).min(CLASSES - 1));
         let Evidence { races, burst } = &mut self.p2p.conversations.entry(request.peer).evidence;
         let race = races[contest as usize][class].get_or_insert_with(|| {
-            let lap = if contest == Contest::SingleCopy { PIPE_BYTES as u64 / len } else { 0 };
+            let lap = if contest == Contest::SingleCopy { self.transport.shm.pipes.bytes as u64 / len } else { 0 };
             Box::new(Race::new(1.1, 1..1024).with_warm_up(lap as u32))
         });
         if burst.as_ref().is_some_and(|burst| burst.contest != contest) {

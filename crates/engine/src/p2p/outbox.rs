@@ -183,12 +183,13 @@ impl Engine {
     }
 
     fn push_eager(&mut self, peer: Peer, header: &mut Header, flow: &mut Outflow) -> Result<bool> {
-        let room = self.transport.prepare(peer, false)? as u64;
+        let bulk = flow.range.end >= SHORTEST_PIECE && self.transport.has_long_pipes();
+        let room = self.transport.prepare(peer, bulk)? as u64;
         let piece = if self.transport.is_local(peer) { room.min(SHORTEST_PIECE) } else { room };
         loop {
             let len = piece.min(flow.range.end - flow.range.start);
             header.following = (flow.range.end - flow.range.start - len) as u32;
-            if !self.push_piece(peer, false, *header, flow, len)? {
+            if !self.push_piece(peer, bulk, *header, flow, len)? {
                 return Ok(false);
             }
             header.kind = kind::MORE;

@@ -13,7 +13,7 @@ use crate::naming::Peer;
 use crate::report::{Path, Traffic};
 use crate::{Error, ErrorClass, Result};
 use rankwire_os::memory::SharedFile;
-use rankwire_ring::{Bell, Header, PIPE_BYTES};
+use rankwire_ring::{Bell, Header};
 use shm::{INTRODUCTION_BIT, Inlet, Outlet, Ready, Seat, Shm};
 
 #[derive(Default)]
@@ -77,7 +77,12 @@ impl Transport {
     pub fn prepare(&mut self, peer: Peer, bulk: bool) -> Result<usize> {
         let Some(Link { outlet: Some(outlet), .. }) = self.links.get(peer) else { return self.connect(peer, bulk) };
         let (own_area, has_pipe) = (outlet.writer.longest() / 2, outlet.pipe.is_some());
-        Ok(if bulk && (has_pipe || self.borrow_pipe(peer)) { PIPE_BYTES / 4 } else { own_area })
+        Ok(if bulk && (has_pipe || self.borrow_pipe(peer)) { self.shm.pipes.bytes / 4 } else { own_area })
+    }
+
+    /// Whether pipes are long for this processor's sake, and so worth using for short messages too.
+    pub fn has_long_pipes(&self) -> bool {
+        self.shm.pipes.bytes > rankwire_os::cpus::SHORT_LAP
     }
 
     fn connect(&mut self, peer: Peer, bulk: bool) -> Result<usize> {

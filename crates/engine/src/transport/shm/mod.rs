@@ -100,7 +100,7 @@ impl Shm {
     }
 
     pub fn open_outlet(&self, to: Seat) -> Result<Outlet> {
-        Outlet::open(&self.slice, sizes::ring_shape(self.me.node.desks().len()), to)
+        Outlet::open(&self.slice, sizes::ring_shape(self.me.node.desks().len()), self.pipes.bytes, to)
     }
 
     /// The next new ring from a known job: its sender, the sender's seat, its offset and the introduction's number.

@@ -4,7 +4,7 @@ use super::node::{Seat, ring};
 use super::{INTRODUCTION_BIT, bit_for};
 use crate::memory::{Handoff, SharedMemory, Slice};
 use crate::{Error, ErrorClass, Result};
-use rankwire_ring::{Header, PIPE_BYTES, Pipe, Ring, Shape, Writer};
+use rankwire_ring::{Header, Pipe, Ring, Shape, Writer};
 use std::rc::Rc;
 
 pub(crate) struct Outlet {
@@ -20,7 +20,7 @@ pub(crate) struct Outlet {
 
 impl Outlet {
     /// Makes a ring and tells the peer, which need not have started yet.
-    pub fn open(slice: &Rc<Slice>, shape: Shape, to: Seat) -> Result<Self> {
+    pub fn open(slice: &Rc<Slice>, shape: Shape, pipe_bytes: usize, to: Seat) -> Result<Self> {
         let memory = slice.allocate(shape.bytes() as u64)?;
         let address = memory.address();
         let number = to.node.introduce(to.number, address.job, address.offset).ok_or_else(|| {
@@ -33,7 +33,7 @@ impl Outlet {
             writer,
             to,
             pipe: None,
-            handoff: Handoff::new(1, PIPE_BYTES),
+            handoff: Handoff::new(1, pipe_bytes),
             bit: bit_for(number),
             memory: Some(memory),
         })

@@ -5,20 +5,23 @@ use super::sizes;
 use crate::Result;
 use crate::memory::{SharedAddress, SharedMemory};
 use crate::naming::Peer;
-use rankwire_ring::{PIPE_BYTES, Pipe};
+use rankwire_ring::Pipe;
 
 pub(crate) struct Pipes {
     memory: SharedMemory,
     /// Who has each pipe made so far.
     borrowers: Vec<Peer>,
     most: usize,
+    /// The length of each.
+    pub bytes: usize,
 }
 
 impl Pipes {
     pub fn new(me: &Seat, job: u64) -> Result<Self> {
         let address = SharedAddress { job, offset: me.node.slice(me.number).start, len: sizes::PIPES_BYTES };
         let memory = SharedMemory::map(&me.node.file, address)?;
-        Ok(Self { memory, borrowers: Vec::new(), most: sizes::pipes(me.node.desks().len()) })
+        let ranks = me.node.desks().len();
+        Ok(Self { memory, borrowers: Vec::new(), most: sizes::pipes(ranks), bytes: sizes::pipe_bytes(ranks) })
     }
 
     /// Lends `peer` a pipe that `reclaim` can take from its borrower, which keeps the cache warm, or else a new one.
@@ -26,8 +29,8 @@ impl Pipes {
     pub fn lend(&mut self, me: &Seat, peer: Peer, mut reclaim: impl FnMut(Peer) -> bool) -> Option<Pipe> {
         let number = self.borrowers.iter().position(|&borrower| reclaim(borrower)).or_else(|| {
             let number = self.borrowers.len();
-            let offset = self.memory.address().offset + (number * PIPE_BYTES) as u64;
-            if number == self.most || me.node.file.reserve(offset, PIPE_BYTES as u64).is_err() {
+            let offset = self.memory.address().offset + (number * self.bytes) as u64;
+            if number == self.most || me.node.file.reserve(offset, self.bytes as u64).is_err() {
                 self.most = number;
                 return None;
             }
@@ -35,6 +38,7 @@ impl Pipes {
             Some(number)
         })?;
         self.borrowers[number] = peer;
-        Some(Pipe { number: number as u32, start: self.memory.start().wrapping_add(number * PIPE_BYTES) })
+        let offset = number * self.bytes;
+        Some(Pipe { offset: offset as u32, bytes: self.bytes as u32, start: self.memory.start().wrapping_add(offset) })
     }
 }
