@@ -128,6 +128,8 @@ DEVICE_CALL(cuMemcpy2DAsync_v2, (const Copy2d *c, Stream *stream),
             c->to.memory_type != 4 || c->from.memory_type != 4
                 ? INVALID_VALUE
                 : copy(stream_of(gpu, stream), {c->to.address, c->to.pitch, c->from.address, c->from.pitch, c->width, c->height}))
+DEVICE_CALL(cuStreamWriteValue32, (Stream *stream, uintptr_t address, uint32_t value, unsigned),
+            write(stream_of(gpu, stream), address, value))
 
 // Virtual memory. A reservation is backed from the start, so mapping a chunk only checks it.
 static int check_chunk(uintptr_t address, size_t size) {

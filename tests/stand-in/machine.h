@@ -142,6 +142,7 @@ int synchronize(Device *);
 int record(Event *, Stream *);
 int wait_for(Stream *, Event *);
 int wait_for(Stream *, uintptr_t address, uint32_t value);
+int write(Stream *, uintptr_t address, uint32_t value);
 int elapsed(float *milliseconds, Event *start, Event *end);
 int copy(Stream *, Rows);
 int blocking_copy(Device *, uintptr_t to, uintptr_t from, size_t len);

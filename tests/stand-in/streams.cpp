@@ -77,6 +77,7 @@ void enqueue(Stream *stream, std::function<bool()> work) {
 
 // Every third poll runs half of what is left.
 static int poll(Stream *stream, uint64_t position) {
+    counter("polls")++;
     if (stream->finished < position && ++stream->polls % 3 == 0) run_to(stream, (stream->finished + position + 1) / 2);
     return stream->device->fault ? stream->device->fault : stream->finished < position ? NOT_READY : OK;
 }
@@ -123,13 +124,24 @@ int wait_for(Stream *stream, Event *event) {
     return OK;
 }
 
-int wait_for(Stream *stream, uintptr_t address, uint32_t value) {
+static int use_word(Stream *stream, uintptr_t address, std::function<bool(uint32_t *)> use) {
     if (profile("jetson")) return NOT_SUPPORTED;
     Region *region = find(address);
     if (!region || !region->covers(address, 4)) return INVALID_VALUE;
-    auto word = (uint32_t *)(region->bytes + (address - region->base));
-    enqueue(stream, [=] { return int32_t(__atomic_load_n(word, __ATOMIC_ACQUIRE) - value) >= 0; });
+    enqueue(stream, [=] {
+        if (find(address) != region) misuse("a word was freed while a stream was using it");
+        return use((uint32_t *)(region->bytes + (address - region->base)));
+    });
     return OK;
+}
+
+int wait_for(Stream *stream, uintptr_t address, uint32_t value) {
+    auto has_reached = [=](uint32_t *word) { return int32_t(__atomic_load_n(word, __ATOMIC_ACQUIRE) - value) >= 0; };
+    return use_word(stream, address, has_reached);
+}
+
+int write(Stream *stream, uintptr_t address, uint32_t value) {
+    return use_word(stream, address, [=](uint32_t *word) { return __atomic_store_n(word, value, __ATOMIC_RELEASE), true; });
 }
 
 int elapsed(float *milliseconds, Event *start, Event *end) {

@@ -122,6 +122,11 @@ fn the_mapping_cache() {
 }
 
 #[test]
+fn a_send_that_starts_before_it_is_matched() {
+    job("head_start", StandIn::Cuda, 1, 2).succeeds();
+}
+
+#[test]
 fn what_a_call_waits_for() {
     StandIn::ALL.into_iter().for_each(|driver| drop(job("order", driver, 1, 2).succeeds()));
     job("order", StandIn::Cuda, 1, 2).arg("setting").env("RANKWIRE_GPU_ORDER", "default-stream").succeeds();

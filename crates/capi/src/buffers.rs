@@ -7,7 +7,7 @@ use std::alloc::Layout;
 
 use rankwire_engine::{Buffer, Error, ErrorClass, Place, Result};
 
-use crate::args::Address;
+use crate::args::{Address, Rank};
 use crate::context::Mpi;
 use crate::objects::TypeRef;
 
@@ -21,6 +21,18 @@ impl Mpi {
     /// `count` elements of `datatype` at `address`, on the host or on a GPU.
     #[inline(always)]
     pub fn buffer(&mut self, address: Address, count: usize, datatype: &TypeRef) -> Result<Buffer> {
+        self.buffer_for(Rank::Any, address, count, datatype)
+    }
+
+    /// The same for a message to or from `peer`. One for `MPI_PROC_NULL` is only checked, so no driver is asked.
+    #[inline(always)]
+    pub(crate) fn buffer_for(
+        &mut self,
+        peer: Rank,
+        address: Address,
+        count: usize,
+        datatype: &TypeRef,
+    ) -> Result<Buffer> {
         let mut buffer = match datatype.plain_size().zip(i32::try_from(count).ok()) {
             Some((size, _)) if !is_special(address.0) => {
                 // SAFETY: the C caller's promise; the length is below 2^63.
@@ -28,7 +40,9 @@ impl Mpi {
             }
             _ => self.any_buffer(address, count, datatype)?,
         };
-        self.locate(&mut buffer);
+        if !matches!(peer, Rank::Null) {
+            self.locate(&mut buffer);
+        }
         Ok(buffer)
     }
 

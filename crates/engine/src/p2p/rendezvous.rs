@@ -142,6 +142,7 @@ impl Engine {
                 Ok(())
             }
             method::DEVICE_RELAY | method::HOST_RELAY => {
+                self.p2p.conversations.entry(peer).relay.note_ask(ask);
                 self.relay(id, range, ask.method == method::DEVICE_RELAY);
                 Ok(())
             }

@@ -82,6 +82,7 @@ pub(crate) struct Extra {
     /// A manual request that completes with this one.
     pub follower: Option<RequestId>,
     pub is_in_burst: bool,
+    pub has_head_start: bool,
     pub landing: Option<Landing>,
     pub starter: Option<Starter>,
     /// A persistent request's operation in flight.
@@ -185,6 +186,10 @@ impl Requests {
     pub fn pending(&mut self, id: RequestId) -> Option<&mut Request> {
         let request = self.slots.get_mut(id.index() as usize)?;
         (request.id == id && !matches!(request.phase, Phase::Free | Phase::Done)).then_some(request)
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len() - self.free.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Request> {

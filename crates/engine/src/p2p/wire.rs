@@ -67,10 +67,17 @@ impl Offer {
 pub(crate) struct Ask {
     pub start: u64,
     pub end: u64,
-    /// The receive buffer's address for `method::WRITE`, or the number of a job to claim.
+    /// The receive buffer's address for `method::WRITE`, the number of a job to claim, or flags for a relay.
     pub detail: u64,
     pub request: RequestId,
     pub method: u32,
+}
+
+impl Ask {
+    /// The receive buffer is on a device.
+    pub const ON_DEVICE: u64 = 1;
+    /// The relay was chosen by timing it against another path.
+    pub const CONTESTED: u64 = 2;
 }
 
 /// What a receiver can ask for. A sender that cannot do it uses the next best.

@@ -50,6 +50,11 @@ pub trait Dialect: Send + Sync {
     unsafe fn copy_rows(&self, stream: usize, rows: Rows) -> Status;
     unsafe fn wait_for_value(&self, stream: usize, address: usize, value: u32) -> Status;
 
+    /// Only where the GPU does it without a kernel.
+    unsafe fn write_value(&self, _stream: usize, _address: usize, _value: u32) -> Status {
+        Status { call: "stream writes", code: None }
+    }
+
     /// Whether an address is on the host, where that can be told for less than the cost of `allocation`.
     fn glance(&self, _address: usize) -> Option<bool> {
         None
@@ -317,6 +322,12 @@ impl<D: Dialect> Driver for Backend<D> {
         // SAFETY: the caller's contract.
         let wait = || self.dialect.check(unsafe { self.dialect.wait_for_value(stream.raw, address, value) });
         self.dialect.within(stream.context, wait)
+    }
+
+    unsafe fn write_value(&self, stream: Stream, address: usize, value: u32) -> Result<()> {
+        // SAFETY: the caller's contract.
+        let write = || self.dialect.check(unsafe { self.dialect.write_value(stream.raw, address, value) });
+        self.dialect.within(stream.context, write)
     }
 
     fn create_event(&self, context: Context, timed: bool) -> Result<Event> {

@@ -39,6 +39,7 @@ table! {
         copy(usize, usize, usize, usize) = ["cuMemcpyAsync"];
         copy_rows(*const Copy2d, usize) = ["cuMemcpy2DAsync_v2"];
         wait_for_value(usize, usize, u32, c_uint) = ["cuStreamWaitValue32_v2", "cuStreamWaitValue32"];
+        write_value(usize, usize, u32, c_uint) = ["cuStreamWriteValue32_v2", "cuStreamWriteValue32"];
     }
 }
 
@@ -257,5 +258,10 @@ impl Dialect for Cuda {
     unsafe fn wait_for_value(&self, stream: usize, address: usize, value: u32) -> Status {
         // SAFETY: the caller's contract. No flags means "at least".
         unsafe { call!(self.0.wait_for_value, stream, address, value, 0) }
+    }
+
+    unsafe fn write_value(&self, stream: usize, address: usize, value: u32) -> Status {
+        // SAFETY: the caller's contract. No flags means a fence before the write.
+        unsafe { call!(self.0.write_value, stream, address, value, 0) }
     }
 }

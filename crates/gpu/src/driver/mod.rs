@@ -172,6 +172,8 @@ pub trait Driver: Send + Sync {
     unsafe fn destroy_signal(&self, context: Context, address: usize) -> Result<()>;
     /// Holds the stream until a signal has reached `value`.
     unsafe fn wait_for_value(&self, stream: Stream, address: usize, value: u32) -> Result<()>;
+    /// Writes a word of pinned memory once the stream's earlier writes can be seen everywhere.
+    unsafe fn write_value(&self, stream: Stream, address: usize, value: u32) -> Result<()>;
 
     fn create_event(&self, context: Context, timed: bool) -> Result<Event>;
     unsafe fn destroy_event(&self, event: Event) -> Result<()>;

@@ -189,7 +189,10 @@ impl Gpu {
             {
                 return Ok(ticket);
             }
-            self.copy_by_engine(lane, ends(host), len)
+            match lane {
+                Lane::Down if pinned => self.download_to_pinned(ends(host), len),
+                _ => self.copy_by_engine(lane, ends(host), len),
+            }
         }
     }
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Gpus;
 use super::gpu::Gpu;
-use super::{Gpus, Place};
 use crate::driver::{Allocation, IpcHandle, MemoryKind};
 use crate::{Capability, Vendor};
 
@@ -95,12 +95,11 @@ impl Gpus {
     /// which managed, pool and virtual memory cannot.
     pub fn export(&mut self, address: usize, span: Range<i64>) -> Option<Export> {
         let first = address.wrapping_add(span.start as usize);
-        let Place::Device(device) = self.locate(first) else { return None };
+        let len = span.end.checked_sub(span.start)?.try_into().ok()?;
+        let can_share = |it: &Allocation| it.kind == MemoryKind::Device && it.covers(first, len);
+        let (device, allocation) = self.device_allocation(first).filter(|(_, it)| can_share(it))?;
         let (uuid, gpu) = (self.uuid(device), self.checked_gpu(device).ok()?);
         let (canary, seed) = gpu.exported_canary()?;
-        let len = span.end.checked_sub(span.start)?.try_into().ok()?;
-        let allocation =
-            gpu.driver.allocation(first).filter(|it| it.kind == MemoryKind::Device && it.covers(first, len))?;
         let buffer = region(&allocation, gpu.handle(&allocation)?);
         Some(Export { buffer, address: address as u64, canary, seed, vendor: gpu.driver.vendor() as u64, uuid })
     }

@@ -13,6 +13,7 @@ use super::launch::Kernels;
 use super::lease::Lease;
 use super::order::Order;
 use super::pool::{Pinned, Pool, Scratch, Source};
+use super::sign::Words;
 use crate::driver::{Attribute, Context, Driver};
 use crate::{Capability, Finding, Result};
 
@@ -45,6 +46,7 @@ pub struct Gpu {
     /// First, so that work has ended before anything that it uses is freed.
     pub lanes: Lanes,
     pub bursts: [Burst; 2],
+    pub words: Words,
     pub kernels: Kernels,
     pub order: Order,
     pub exports: Exports,
@@ -70,6 +72,7 @@ impl Gpu {
         Ok(Self {
             lanes: Lanes::new(device, lease.clone(), shared.clone())?,
             bursts: Default::default(),
+            words: Words::Untried,
             kernels: Kernels::new(lease.clone()),
             order: Order::default(),
             exports: Exports::default(),

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::Device;
 use super::gpu::Shared;
 use super::lease::Lease;
+use super::sign::Sign;
 use crate::Result;
 use crate::driver::{Event, Stream};
 
@@ -57,9 +58,13 @@ struct Queue {
     /// The last number given out, which is past `issued` while work is promised.
     promised: u64,
     finished: u64,
+    /// Whether the lane was idle when its last work was begun.
+    began_idle: bool,
     /// Bytes queued since the last event.
     unmarked: u64,
     marks: VecDeque<(u64, Event)>,
+    /// Of the oldest unfinished work, with its number.
+    sign: Option<(u64, Sign)>,
     /// What to do, or just to let go of, once a number has finished.
     afterwards: VecDeque<(u64, Box<dyn FnOnce()>)>,
 }
@@ -84,8 +89,10 @@ impl Lanes {
                 issued: now,
                 promised: now,
                 finished: now,
+                began_idle: false,
                 unmarked: 0,
                 marks,
+                sign: None,
                 afterwards,
             });
         }
@@ -99,7 +106,7 @@ impl Lanes {
         }
         let ticket = self.promise(lane);
         let queue = &mut self.queues[lane as usize];
-        queue.issued = queue.promised;
+        (queue.began_idle, queue.issued) = (queue.finished == queue.issued, queue.promised);
         queue.unmarked += len;
         Ok((queue.stream, ticket))
     }
@@ -117,6 +124,29 @@ impl Lanes {
     pub fn is_idle(&self, lane: Lane) -> bool {
         let queue = &self.queues[lane as usize];
         queue.finished == queue.issued
+    }
+
+    /// The same, with nothing promised either.
+    pub fn is_empty(&self, lane: Lane) -> bool {
+        let queue = &self.queues[lane as usize];
+        queue.finished == queue.promised
+    }
+
+    /// Whether the ticket's work, of at most `longest` bytes and with no sign yet, is all that is unfinished on the lane.
+    pub fn holds_only(&self, lane: Lane, ticket: Ticket, longest: u64) -> bool {
+        let queue = &self.queues[lane as usize];
+        let is_alone = queue.began_idle && queue.finished < queue.issued && ticket.until[lane as usize] == queue.issued;
+        is_alone && queue.unmarked <= longest && queue.sign.is_none()
+    }
+
+    pub fn stream(&self, lane: Lane) -> Stream {
+        self.queues[lane as usize].stream
+    }
+
+    /// Gives a sign for the work just begun on a lane that was idle.
+    pub fn expect(&mut self, lane: Lane, sign: Sign) {
+        let queue = &mut self.queues[lane as usize];
+        queue.sign = Some((queue.issued, sign));
     }
 
     /// Runs `then` when all the work now on or promised to a lane has finished, before any ticket for it reads as done.
@@ -154,9 +184,11 @@ impl Lanes {
     pub fn drain(&mut self) {
         let holds = self.lease.holds();
         for queue in &mut self.queues {
-            if holds && queue.finished < queue.issued {
+            // Even a lane whose work has finished may have a sign's word to write.
+            if holds {
                 let _ = self.lease.driver.synchronize(queue.stream);
             }
+            queue.sign = None;
             queue.afterwards.clear();
         }
     }
@@ -165,16 +197,25 @@ impl Lanes {
         let driver = self.lease.driver;
         while self.queues[lane].finished < until {
             let queue = &mut self.queues[lane];
-            let reached = match queue.marks.front() {
-                Some(&(number, event)) => driver.event_done(event)?.then_some(number),
-                None if until >= queue.issued => driver.stream_done(queue.stream)?.then_some(queue.issued),
-                None => {
+            // After a failure the sign is gone, as its memory may soon be.
+            let sign = queue.sign.take();
+            let shown = sign.as_ref().and_then(|(number, sign)| Some(sign.is_done()?.then_some(*number)));
+            let reached = match (shown, queue.marks.front()) {
+                (Some(reached), _) => reached,
+                (_, Some(&(number, event))) => driver.event_done(event)?.then_some(number),
+                _ if until >= queue.issued => driver.stream_done(queue.stream)?.then_some(queue.issued),
+                _ => {
                     self.mark(lane)?;
                     continue;
                 }
             };
-            let Some(reached) = reached else { return Ok(false) };
-            self.spare.extend(queue.marks.pop_front().map(|(_, event)| event));
+            let Some(reached) = reached else {
+                queue.sign = sign;
+                return Ok(false);
+            };
+            while let Some((_, event)) = queue.marks.pop_front_if(|(number, _)| *number <= reached) {
+                self.spare.push(event);
+            }
             queue.finished = reached;
             if reached == queue.issued {
                 queue.unmarked = 0;

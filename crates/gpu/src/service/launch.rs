@@ -9,7 +9,7 @@ use super::gpu::Gpu;
 use super::lane::Lane;
 use super::lease::Lease;
 use super::{Place, Scratch, Span, Ticket};
-use crate::driver::{Function, Grid, Module};
+use crate::driver::{Function, Grid, Module, Stream};
 use crate::kernels::{CopyMany, End, Job, Repack, Words};
 use crate::{Capability, Kernel, Result};
 
@@ -20,6 +20,8 @@ const KEPT_LAYOUTS: usize = 8;
 const KEPT_LAYOUT_BYTES: usize = 32 << 20;
 /// Past this, the driver's copy beats a kernel that moves single bytes.
 const LONG_UNALIGNED: u64 = 256 << 10;
+/// Fewer plain copies at once gain too little from a kernel to load one.
+const WORTH_LOADING: usize = 3;
 
 pub struct Kernels {
     /// By kernel: whether it has been tried, and whether it loaded.
@@ -134,9 +136,18 @@ impl Gpu {
         Ok(Some(ticket))
     }
 
+    /// Whether copies meet in a batch is a matter of timing, and the engines can do them too. So loading their kernel
+    /// must not make an exchange wait for work that the program has on the default stream.
+    fn batch_function(&mut self, copies: usize) -> Option<Function> {
+        let is_tried = self.kernels.loaded[Kernel::CopyMany as usize].is_some();
+        let is_quiet = || self.driver.stream_done(Stream::default_of(self.lease.context)).is_ok_and(|done| done);
+        let is_wanted = if is_tried { copies > 1 } else { copies >= WORTH_LOADING && is_quiet() };
+        is_wanted.then(|| self.function(Kernel::CopyMany)).flatten()
+    }
+
     /// Plain `(to, from, len)` copies within the device, in as few launches as will hold them.
     pub unsafe fn copy_together(&mut self, copies: &[(usize, usize, u64)]) -> Result<Ticket> {
-        let function = if copies.len() > 1 { self.function(Kernel::CopyMany) } else { None };
+        let function = self.batch_function(copies.len());
         let (mut batch, mut ticket) = (Batch::new(), Ticket::DONE);
         // SAFETY: the caller's contract.
         unsafe {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::{Device, Gpus, Place, Slot};
-use crate::driver::{Context, Driver, MemoryKind, Vendor};
+use crate::driver::{Allocation, Context, Driver, MemoryKind, Vendor};
 use crate::loader::{Watch, loaded_libraries};
 
 pub struct Locator {
@@ -107,18 +107,22 @@ impl Gpus {
 
     #[inline(never)]
     fn ask_drivers(&mut self, address: usize) -> Place {
+        self.device_allocation(address).map_or(Place::Host, |(device, _)| Place::Device(device))
+    }
+
+    /// `None` for an address on the host.
+    #[inline]
+    pub(super) fn device_allocation(&mut self, address: usize) -> Option<(Device, Allocation)> {
         if self.locator.drivers().is_empty() || self.locator.is_surely_host(address) {
-            return Place::Host;
+            return None;
         }
-        match self.locator.drivers.iter().find_map(|&driver| Some((driver, driver.allocation(address)?))) {
-            Some((driver, allocation)) if allocation.kind != MemoryKind::Pinned => {
-                Place::Device(match allocation.context {
-                    Some(context) => self.device_with(driver, context),
-                    None => self.primary_device(driver, allocation.ordinal),
-                })
-            }
-            _ => Place::Host,
-        }
+        let known = self.locator.drivers.iter().find_map(|&driver| Some((driver, driver.allocation(address)?)));
+        let (driver, allocation) = known.filter(|(_, allocation)| allocation.kind != MemoryKind::Pinned)?;
+        let device = match allocation.context {
+            Some(context) => self.device_with(driver, context),
+            None => self.primary_device(driver, allocation.ordinal),
+        };
+        Some((device, allocation))
     }
 
     /// The device of a GPU's primary context, which serves for memory that has no context.

@@ -21,6 +21,7 @@ mod pool;
 mod reduce;
 mod register;
 mod rows;
+mod sign;
 mod span;
 
 use std::rc::Rc;

@@ -1,6 +1,7 @@
 //! Copies between every kind of memory and layout give what the host's packer gives.
 
 use rankwire_datatype::{Datatype, Layout, Named};
+use rankwire_gpu::driver::Stream;
 use rankwire_gpu::{Span, Vendor};
 use rankwire_stand_in::StandIn;
 
@@ -113,6 +114,36 @@ fn many_copies_at_any_alignment() {
 }
 
 #[test]
+fn a_tiny_download_is_whole_whatever_its_bytes() {
+    on_any(&[StandIn::Cuda, StandIn::Hip6], &[], |mut rig| {
+        let source: Vec<u8> = (0..=255).flat_map(|byte| [byte, byte]).collect();
+        let (from, to) = (rig.on_device(&source), rig.memory(1, &[1; 20]));
+        for (start, len) in (0..496).flat_map(|start| [(start, 1), (start, 16)]) {
+            rig.copy(to, from.skip(start as u64), len);
+            let got = rig.read(to, 20);
+            assert!(got[..len] == source[start..][..len] && got[16..] == [1; 4], "{len} bytes from {start}");
+        }
+    });
+}
+
+#[test]
+fn a_hastened_copy_shows_that_it_is_done_without_the_driver() {
+    StandIn::Cuda.inside(&[], || {
+        let mut rig = Rig::new(Vendor::Cuda, 0);
+        let [host, device] = [1, 2].map(|kind| rig.memory(kind, &[7; 4096]));
+        for (to, from) in [(host, device), (device, host), (host, device)] {
+            let ticket = unsafe { rig.gpus.copy(to, from, 4096) }.unwrap();
+            rig.gpus.hasten(ticket);
+            assert!(!rig.gpus.done(ticket).unwrap(), "the stand-in finishes late");
+            // Freeing waits for the whole device.
+            unsafe { rig.driver.free(rig.context, rig.driver.allocate(rig.context, 1).unwrap()) }.unwrap();
+            let polls = StandIn::Cuda.counter("polls");
+            assert!(rig.gpus.done(ticket).unwrap() && StandIn::Cuda.counter("polls") == polls);
+        }
+    });
+}
+
+#[test]
 fn a_burst_of_short_copies_leaves_as_a_few() {
     on_any(&[StandIn::Cuda, StandIn::Hip6], &[], |mut rig| {
         let (source, blank) = (noise(6, 4096), [0; 4096]);
@@ -143,6 +174,21 @@ fn between_two_devices_that_corrupt_peer_copies() {
         rig.copy(to, from, source.len());
         assert!(rig.read(to, source.len()) == source);
         assert_eq!((StandIn::Cuda.counter("contexts"), rig.driver.current()), (0b1010, None));
+    });
+}
+
+#[test]
+fn a_first_batch_does_not_wait_for_the_default_stream() {
+    on_any(&[StandIn::Cuda, StandIn::Hip6], &[], |mut rig| {
+        let (from, to) = (rig.on_device(&noise(7, 512)), rig.on_device(&[0; 512]));
+        let signal = rig.driver.create_signal(rig.context).unwrap();
+        unsafe { (signal as *mut u32).write_volatile(0) };
+        unsafe { rig.driver.wait_for_value(Stream::default_of(rig.context), signal, 1) }.unwrap();
+        let copies: Vec<_> = (0..8).map(|i| (to.skip(64 * i), from.skip(64 * i), 64)).collect();
+        let ticket = unsafe { rig.gpus.copy_many(&copies) }.unwrap();
+        rig.gpus.wait(ticket).unwrap();
+        unsafe { (signal as *mut u32).write_volatile(1) };
+        assert!(rig.read(to, 512) == noise(7, 512));
     });
 }
 

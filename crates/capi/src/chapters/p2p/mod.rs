@@ -82,7 +82,7 @@ pub fn send(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let buffer = mpi.buffer(buf, count, &datatype)?;
+    let buffer = mpi.buffer_for(dest, buf, count, &datatype)?;
     send_in_mode(mpi, buffer, dest, tag, comm, Mode::Standard, how)
 }
 
@@ -96,7 +96,7 @@ pub fn ssend(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let buffer = mpi.buffer(buf, count, &datatype)?;
+    let buffer = mpi.buffer_for(dest, buf, count, &datatype)?;
     send_in_mode(mpi, buffer, dest, tag, comm, Mode::Synchronous, how)
 }
 
@@ -111,7 +111,7 @@ pub fn recv(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let buffer = mpi.buffer(buf, count, &datatype)?;
+    let buffer = mpi.buffer_for(source, buf, count, &datatype)?;
     let Some(pattern) = pattern(&comm, source, tag)? else { return with_nobody(mpi, comm, how) };
     let route = comm.channel().user();
     match how {
@@ -142,7 +142,8 @@ pub fn sendrecv(
     comm: CommRef,
     how: How,
 ) -> Result<()> {
-    let (out, into) = (mpi.buffer(sendbuf, sendcount, &sendtype)?, mpi.buffer(recvbuf, recvcount, &recvtype)?);
+    let out = mpi.buffer_for(dest, sendbuf, sendcount, &sendtype)?;
+    let into = mpi.buffer_for(source, recvbuf, recvcount, &recvtype)?;
     let outgoing = destination(&comm, dest)?.map(|to| (to, sendtag.into(), out));
     let incoming = pattern(&comm, source, recvtag)?.map(|pattern| (pattern, into));
     match how {

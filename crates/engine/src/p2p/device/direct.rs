@@ -5,7 +5,7 @@ use super::exposure::Mapped;
 use crate::p2p::RequestId;
 use crate::p2p::evidence::Contest;
 use crate::p2p::request::Request;
-use crate::p2p::wire::{Offer, method};
+use crate::p2p::wire::{Ask, Offer, method};
 use crate::report::Path;
 use crate::{Engine, Result};
 use rankwire_gpu::{Place, Ticket};
@@ -43,7 +43,11 @@ impl Engine {
         if let Place::Device(device) = buffer.place() {
             (offer.flags, offer.gpu) = (offer.flags | Offer::ON_DEVICE, self.gpus.uuid(device));
         }
-        let exposure = (self.is_local(peer) && peer != self.me()).then(|| self.expose(&buffer)).flatten();
+        let is_neighbour = self.is_local(peer) && peer != self.me();
+        if is_neighbour {
+            self.give_head_start(id)?;
+        }
+        let exposure = is_neighbour.then(|| self.expose(&buffer)).flatten();
         offer.flags |= if exposure.is_some() { Offer::EXPOSED } else { 0 };
         let is_shared = offer.flags & (Offer::EXPOSED | Offer::BULK) != 0;
         Ok((exposure.unwrap_or_default(), if is_shared { self.settle(buffer.place())? } else { None }))
@@ -53,14 +57,14 @@ impl Engine {
         let Request { peer, remaining: len, ref buffer, .. } = self.p2p.requests[id];
         let (buffer, place) = (buffer.clone(), buffer.place());
         let (Place::Device(device), true) = (place, offer.flags & Offer::ON_DEVICE != 0) else {
-            return self.ask(id, method::HOST_RELAY, 0..len);
+            return self.ask_for_relay(id, method::HOST_RELAY, 0..len);
         };
         let shares_gpu = self.gpus.uuid(device) == offer.gpu;
         let sender_should_copy = shares_gpu && self.name_of(peer) < self.name_of(self.me());
         let is_exposed = offer.flags & Offer::EXPOSED != 0;
         let is_contested = shares_gpu && is_exposed && len <= LONGEST_CONTESTED;
         if is_contested && self.takes_challenger(id, Contest::HostRelay) {
-            return self.ask(id, method::HOST_RELAY, 0..len);
+            return self.tell(peer, self.question(id, method::HOST_RELAY, 0..len, Ask::ON_DEVICE | Ask::CONTESTED));
         }
         if sender_should_copy && let Some(ours) = self.expose(&buffer) {
             if !is_exposed {
@@ -79,7 +83,7 @@ impl Engine {
             return self.ask_for_write(id, place, &ours);
         }
         let through_device = !is_exposed && (!shares_gpu || len >= SHORTEST_DEVICE_RELAY);
-        self.ask(id, if through_device { method::DEVICE_RELAY } else { method::HOST_RELAY }, 0..len)
+        self.ask_for_relay(id, if through_device { method::DEVICE_RELAY } else { method::HOST_RELAY }, 0..len)
     }
 
     fn ask_for_write(&mut self, id: RequestId, place: Place, exposure: &[u8]) -> Result<()> {

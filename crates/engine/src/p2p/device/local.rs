@@ -76,6 +76,16 @@ impl Engine {
         Ok(id)
     }
 
+    /// Copies part of a message between a device and the host. A rank with other requests is likely to be in an
+    /// exchange, where its peer copies at the same time.
+    pub(super) fn stage(&mut self, to: &Buffer, from: &Buffer) -> Result<Option<Ticket>> {
+        let ticket = self.copy_buffer(to, from)?;
+        if let Some(ticket) = ticket.filter(|_| self.p2p.requests.count() == 1) {
+            self.gpus.hasten(ticket);
+        }
+        Ok(ticket)
+    }
+
     #[inline]
     pub(crate) fn copy_buffer(&mut self, to: &Buffer, from: &Buffer) -> Result<Option<Ticket>> {
         assert!(from.len() <= to.len());

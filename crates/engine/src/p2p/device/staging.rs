@@ -79,7 +79,7 @@ impl Engine {
             }
             let block = self.gpus.pinned(device, (range.end - start) as usize)?;
             let from = self.p2p.requests[flow.request].buffer.part(range.clone());
-            let ticket = self.copy_buffer(&host_view(&block, from.len()), &from)?;
+            let ticket = self.stage(&host_view(&block, from.len()), &from)?;
             fetches.push_back(Fetch { block, range, ticket });
         }
         Ok(())
@@ -118,7 +118,7 @@ impl Engine {
                 break;
             }
             let to = request.buffer.part(landing.range);
-            if let Some(ticket) = self.copy_buffer(&to, &host_view(&landing.block, to.len()))? {
+            if let Some(ticket) = self.stage(&to, &host_view(&landing.block, to.len()))? {
                 self.after(ticket, id, Then::Advance(to.len(), None), Some(Box::new(landing.block)));
             }
         }
