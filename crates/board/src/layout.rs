@@ -1,4 +1,5 @@
 //! The board's shared memory, which is valid when zeroed: for each member a [`Section`], then its ring of bytes.
+//! Trays follow the last ring.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -17,7 +18,7 @@ pub struct Cell {
     pub inline: UnsafeCell<[u8; INLINE]>,
 }
 
-/// Where a post's bytes are, and the size of the call as its writer saw it.
+/// Where a post's bytes are, where offsets past a ring's end are among the trays; and the size of the call as its writer saw it.
 #[derive(Clone, Copy)]
 pub struct Label(pub u64);
 

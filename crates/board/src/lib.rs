@@ -21,6 +21,9 @@ pub use protocol::{Board, Mismatch, Step, Turn, Waiter};
 pub struct Tuning {
     /// Each member's room for posts that do not fit in a cache line. A multiple of 128.
     pub ring_bytes: usize,
+    /// How many trays each of two members brings, up to 8. See `rankwire_ring::Trays`: a member that has read a post
+    /// in a tray keeps the tray for a post of its own.
+    pub trays: u8,
     /// A long call is cut into about this many pieces, so that readers start early ...
     pub pieces: usize,
     /// ... but of no less than this many bytes for each reader,

@@ -151,7 +151,7 @@ impl<W: Waiter> Turn<'_, W> {
         for (index, member) in self.board.others().enumerate() {
             let (from, len) = part(member);
             // SAFETY: the caller's contract; the draft has `pitch` bytes for each.
-            unsafe { self.waiter.hand_over(from, draft.data.add(index * pitch), len) };
+            unsafe { self.fill(&draft, index * pitch, from, len, call_bytes) };
         }
         self.publish(draft, call_bytes);
         Ok(())

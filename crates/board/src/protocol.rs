@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rankwire_ring::fetch_for_writing;
+use rankwire_ring::{Stack, TRAY_BYTES, fetch_for_writing};
 
 use crate::Tuning;
 use crate::layout::{CELLS, INLINE, LINE, Label, Section};
@@ -35,11 +35,11 @@ pub trait Waiter {
 
     fn wake(&mut self, member: usize);
 
-    /// Copies into a post, which other cores read next.
+    /// Copies a piece of `call_bytes` into a post, which other cores read next.
     ///
     /// # Safety
     /// As for [`std::ptr::copy_nonoverlapping`].
-    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize);
+    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize, call_bytes: usize);
 
     /// A plain copy, quick for a few bytes.
     ///
@@ -74,6 +74,9 @@ pub struct Board {
     head: u64,
     /// The steps and positions of the posts in the ring, oldest first.
     posts: VecDeque<(Step, u64)>,
+    trays: Stack,
+    /// The steps and trays of the other member's posts that this one has yet to be done with.
+    reading: VecDeque<(Step, u8)>,
     /// Room for a fold's inputs, one for each member.
     pub(crate) operands: Box<[*const u8]>,
     /// Room for a folded slice that has no place in this member's cache otherwise.
@@ -84,7 +87,8 @@ impl Board {
     /// The size of the whole board. Members that disagree on a call may take any post for the longest, a quarter of
     /// a ring, so that much follows the last ring.
     pub fn bytes(members: usize, tuning: &Tuning) -> usize {
-        members * (size_of::<Section>() + tuning.ring_bytes) + (tuning.ring_bytes / 4).next_multiple_of(2 * LINE)
+        let each = size_of::<Section>() + tuning.ring_bytes + usize::from(tuning.trays) * TRAY_BYTES;
+        members * each + (tuning.ring_bytes / 4).next_multiple_of(2 * LINE)
     }
 
     /// # Safety
@@ -93,6 +97,9 @@ impl Board {
     pub unsafe fn new(base: *mut u8, members: usize, me: usize, tuning: Tuning) -> Board {
         assert!(me < members && members > 1 && tuning.ring_bytes.is_multiple_of(2 * LINE));
         assert!((8 * LINE * members..=Label::LONGEST_RING).contains(&tuning.ring_bytes));
+        assert!(tuning.trays == 0 || members == 2 && 2 * usize::from(tuning.trays) <= Stack::CAPACITY);
+        let mut trays = Stack::default();
+        (0..tuning.trays).for_each(|tray| trays.push(2 * tray + me as u8));
         Board {
             base,
             stride: size_of::<Section>() + tuning.ring_bytes,
@@ -104,6 +111,8 @@ impl Board {
             all_done: 0,
             head: 0,
             posts: VecDeque::with_capacity(CELLS as usize),
+            trays,
+            reading: VecDeque::new(),
             operands: vec![std::ptr::null(); members].into(),
             folded: Vec::new(),
         }
@@ -125,6 +134,25 @@ impl Board {
     #[inline]
     fn ring(&self, member: usize) -> *mut u8 {
         self.base.wrapping_add(member * self.stride + size_of::<Section>())
+    }
+
+    #[inline]
+    fn tray(&self, tray: u8) -> *mut u8 {
+        self.base.wrapping_add(self.members * self.stride + usize::from(tray) * TRAY_BYTES)
+    }
+
+    /// The bytes of a post that is not in its cell.
+    #[inline(always)]
+    fn open(&mut self, member: usize, step: Step, offset: usize) -> *const u8 {
+        let Some(past) = offset.checked_sub(self.tuning.ring_bytes) else {
+            return self.ring(member).wrapping_add(offset);
+        };
+        let tray = (past / TRAY_BYTES) as u8;
+        // A post may be read twice.
+        if !self.reading.contains(&(step, tray)) {
+            self.reading.push_back((step, tray));
+        }
+        self.tray(tray)
     }
 
     /// The other members, starting after me so that no member is everyone's first.
@@ -154,7 +182,8 @@ pub(crate) struct Draft {
     step: Step,
     ring_offset: Option<usize>,
     len: usize,
-    pub data: *mut u8,
+    is_tray: bool,
+    data: *mut u8,
 }
 
 /// One member's part in one call. Every member makes the same calls in the same order.
@@ -201,6 +230,9 @@ impl<W: Waiter> Turn<'_, W> {
     #[inline]
     pub(crate) fn done_with(&mut self, step: Step) {
         self.board.section(self.board.me).done.0.store(step, Release);
+        while let Some((_, tray)) = self.board.reading.pop_front_if(|(read, _)| *read <= step) {
+            self.board.trays.push(tray);
+        }
     }
 
     /// Finds room for `len` bytes, which is at most a quarter of the ring.
@@ -211,10 +243,28 @@ impl<W: Waiter> Turn<'_, W> {
         }
         if len <= INLINE {
             let data = self.board.section(self.board.me).cell(step).inline.get().cast();
-            return Ok(Draft { step, ring_offset: None, len, data });
+            return Ok(Draft { step, ring_offset: None, len, is_tray: false, data });
+        }
+        if len <= TRAY_BYTES
+            && let Some(tray) = self.board.trays.pop()
+        {
+            let ring_offset = Some(self.board.tuning.ring_bytes + usize::from(tray) * TRAY_BYTES);
+            return Ok(Draft { step, ring_offset, len, is_tray: true, data: self.board.tray(tray) });
         }
         let offset = self.ring_room(step, len)?;
-        Ok(Draft { step, ring_offset: Some(offset), len, data: self.board.ring(self.board.me).wrapping_add(offset) })
+        let data = self.board.ring(self.board.me).wrapping_add(offset);
+        Ok(Draft { step, ring_offset: Some(offset), len, is_tray: false, data })
+    }
+
+    /// # Safety
+    /// `from` is readable for `len` bytes, and the draft has room for them at `at`.
+    #[inline(always)]
+    pub(crate) unsafe fn fill(&mut self, draft: &Draft, at: usize, from: *const u8, len: usize, call_bytes: usize) {
+        // SAFETY: the caller's contract, and nobody reads a draft yet.
+        unsafe {
+            let to = draft.data.add(at);
+            if draft.is_tray { W::copy(from, to, len) } else { self.waiter.hand_over(from, to, len, call_bytes) }
+        }
     }
 
     #[inline(never)]
@@ -247,7 +297,7 @@ impl<W: Waiter> Turn<'_, W> {
         let cell = section.cell(draft.step);
         cell.label.store(Label::new(draft.ring_offset, call_bytes).0, Relaxed);
         cell.step.store(draft.step, Release);
-        if draft.ring_offset.is_some() && draft.len < self.board.tuning.write_ahead {
+        if draft.ring_offset.is_some() && !draft.is_tray && draft.len < self.board.tuning.write_ahead {
             let next = draft.data.wrapping_add(draft.len.next_multiple_of(LINE));
             (0..draft.len.div_ceil(LINE)).for_each(|line| fetch_for_writing(next.wrapping_add(line * LINE)));
         }
@@ -265,8 +315,8 @@ impl<W: Waiter> Turn<'_, W> {
         call_bytes: usize,
     ) -> Result<(), W::Error> {
         let draft = self.draft(step, len)?;
-        // SAFETY: the caller's contract; the draft has room, and nobody reads it yet.
-        unsafe { self.waiter.hand_over(from, draft.data, len) };
+        // SAFETY: the caller's contract; the draft has room.
+        unsafe { self.fill(&draft, 0, from, len, call_bytes) };
         self.publish(draft, call_bytes);
         Ok(())
     }
@@ -277,7 +327,8 @@ impl<W: Waiter> Turn<'_, W> {
         let cell = self.board.section(member).cell(step);
         self.wait_for(member, &cell.step, step)?;
         let label = Label(cell.label.load(Relaxed));
-        let data = label.ring_offset().map_or(cell.inline.get().cast(), |at| self.board.ring(member).wrapping_add(at));
+        let data =
+            label.ring_offset().map_or(cell.inline.get().cast_const().cast(), |at| self.board.open(member, step, at));
         Ok((data, label.call_bytes()))
     }
 

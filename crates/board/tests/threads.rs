@@ -39,7 +39,7 @@ impl Waiter for Sleeper<'_> {
         self.bells[member].1.notify_one();
     }
 
-    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize) {
+    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize, _: usize) {
         // SAFETY: the caller's contract.
         unsafe { Self::stream(from, to, len) }
     }
@@ -58,6 +58,7 @@ fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Slee
     let mut random = fastrand::Rng::with_seed(seed);
     let tuning = Tuning {
         ring_bytes: 512 * members * [1, 3, 20][seed as usize % 3],
+        trays: if members == 2 { random.u8(..4) } else { 0 },
         pieces: random.usize(1..5),
         least_piece: random.usize(16..200),
         most_piece: random.usize(200..2000),

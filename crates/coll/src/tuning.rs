@@ -62,6 +62,7 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
     };
     Tuning {
         ring_bytes,
+        trays: if members == 2 && ring_bytes >= SHORT_LAP { 8 } else { 0 },
         pieces: if crowded { 1 } else { 8 },
         least_piece: if crowded { 256 * KIB } else { 8 * KIB },
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },
@@ -79,14 +80,11 @@ pub const PULLED_BLOCK: usize = 8 * KIB;
 /// Pulling against the ring. There is one for each form and power of two of the block size.
 pub type PullRace = Race<2>;
 
-/// The ring must go round once before it is timed. Among many ranks, calls that are timed one by one favour it more
+/// The ring must go round once before it is timed. On many cores, calls that are timed one by one favour it more
 /// than a run of calls does, so there it must win clearly.
-pub fn pull_race(members: usize, ring_bytes: usize, block: usize) -> PullRace {
-    let lap = match is_long(members, ring_bytes) {
-        true => ring_bytes.div_ceil(block) + 1,
-        false => MIB.div_ceil(block * (members - 1)).min(16),
-    };
-    Race::new(if members == 2 { 1.1 } else { 0.8 }, 2..4096).with_warm_up(lap as u32)
+pub fn pull_race(members: usize, crowded: bool, block: usize) -> PullRace {
+    let lap = MIB.div_ceil(block * (members - 1)).min(16);
+    Race::new(if members == 2 || crowded { 1.1 } else { 0.8 }, 2..4096).with_warm_up(lap as u32)
 }
 
 /// A gather's root looks for blocks up to this size in turn, before it posts receives.

@@ -1,7 +1,7 @@
 //! How a ring lies in shared memory.
 //!
 //! A packet takes one 64-byte slot: stamp, envelope and a small payload share a cache line. A larger payload
-//! lies in the ring's own byte area or in a pipe, a big area that the writer lends to one ring at a time.
+//! lies in a tray, in the ring's own byte area, or in a pipe: a big area that the writer lends to one ring at a time.
 //! Slots never hold anything but packets, so a stale slot cannot look fresh and nobody clears one.
 
 use crate::sync::Ordering::Relaxed;
@@ -13,6 +13,7 @@ pub const INLINE: usize = 48;
 pub(crate) const LINE: u32 = 64;
 /// Stands in a stamp's length field when the payload lies outside the slot.
 pub(crate) const OUTSIDE: u32 = 0xff;
+pub(crate) const IN_TRAY: u32 = u32::MAX;
 
 /// What a packet says beside its payload. The ring gives no field a meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -50,9 +51,9 @@ pub(crate) struct Body {
 pub(crate) struct Outside {
     pub following: u32,
     pub len: u32,
-    /// Counts bytes since the ring was made, wrapping; each area has its own count.
+    /// Counts bytes since the ring was made, wrapping; each area has its own count. For a tray, its number.
     pub position: u32,
-    /// 0 for the ring's own area, else one more than the payload's offset among the writer's pipes.
+    /// 0 for the ring's own area, `IN_TRAY`, or else one more than the payload's offset among the writer's pipes.
     pub area: u32,
 }
 

@@ -12,9 +12,12 @@ mod model;
 mod reader;
 mod sync;
 #[allow(unsafe_code)]
+mod trays;
+#[allow(unsafe_code)]
 mod writer;
 
 pub use bell::Bell;
 pub use layout::{Header, INLINE, Pipe, Ring, Shape};
 pub use reader::{Packet, Reader};
+pub use trays::{Stack, TRAY_BYTES, Trays};
 pub use writer::{Writer, fetch_for_writing};

@@ -1,9 +1,10 @@
 //! Loom models of the ring and of the sleep and wake handshake.
 
 use crate::layout::{Control, Slot};
-use crate::{Bell, Header, Reader, Ring, Shape, Writer};
+use crate::{Bell, Header, Reader, Ring, Shape, TRAY_BYTES, Trays, Writer};
 use loom::sync::Arc;
 use loom::thread;
+use std::rc::Rc;
 
 const SHAPE: Shape = Shape { slots: 2, area_bytes: 256 };
 
@@ -25,7 +26,7 @@ impl Memory {
 fn push(writer: &mut Writer, tag: u8, len: usize) -> bool {
     writer.refresh();
     // SAFETY: the ring gives `len` bytes to fill.
-    writer.push(Header { tag: tag.into(), ..Header::default() }, len, |to| unsafe { to.write_bytes(tag, len) })
+    writer.push(Header { tag: tag.into(), ..Header::default() }, len, |to, _| unsafe { to.write_bytes(tag, len) })
 }
 
 #[test]
@@ -37,14 +38,14 @@ fn packets_arrive_whole_and_in_order_when_slots_and_bytes_are_reused() {
         let memory = Arc::new(Memory::default());
         let theirs = memory.clone();
         let sender = thread::spawn(move || {
-            let mut writer = Writer::new(theirs.ring());
+            let mut writer = Writer::new(theirs.ring(), Rc::default());
             for (tag, len) in (1..).zip(LENGTHS) {
                 while !push(&mut writer, tag, len) {
                     thread::yield_now();
                 }
             }
         });
-        let mut reader = Reader::new(memory.ring(), std::ptr::null());
+        let mut reader = Reader::new(memory.ring(), std::ptr::null(), Rc::default());
         for (tag, len) in (1u8..).zip(LENGTHS) {
             let packet = loop {
                 match reader.peek() {
@@ -62,16 +63,40 @@ fn packets_arrive_whole_and_in_order_when_slots_and_bytes_are_reused() {
 }
 
 #[test]
+fn a_tray_comes_back_with_the_answer_and_a_ring_serves_without_one() {
+    loom::model(|| {
+        let (rings, mut memory) = ([Memory::default(), Memory::default()], vec![0u8; 3 * TRAY_BYTES]);
+        let (start, trays) = (memory.as_mut_ptr(), [Rc::<Trays>::default(), Rc::default()]);
+        // SAFETY: the vector outlives both ends, and only the first brings a tray.
+        unsafe {
+            trays[0].bring(start, 2..3);
+            trays[1].map_peers(start);
+        }
+        let mut writers = [0, 1].map(|end| Writer::new(rings[end].ring(), trays[end].clone()));
+        let mut readers = [0, 1].map(|end| Reader::new(rings[1 - end].ring(), std::ptr::null(), trays[end].clone()));
+        for (tag, (from, is_in_tray)) in (1..).zip([(1, false), (0, true), (0, false), (1, true), (0, true)]) {
+            assert!(push(&mut writers[from], tag, 100));
+            let packet = readers[1 - from].peek().unwrap();
+            assert_eq!(packet.payload == start.wrapping_add(2 * TRAY_BYTES), is_in_tray);
+            // SAFETY: the payload stays put until it is consumed.
+            assert_eq!(unsafe { std::slice::from_raw_parts(packet.payload, packet.len) }, [tag; 100]);
+            readers[1 - from].consume(&packet);
+        }
+        assert!(trays[0].are_away());
+    });
+}
+
+#[test]
 fn a_reader_that_goes_to_sleep_sees_the_packet_or_is_woken() {
     loom::model(|| {
         let memory = Arc::new(Memory::default());
         let theirs = memory.clone();
         let sender = thread::spawn(move || {
-            let mut writer = Writer::new(theirs.ring());
+            let mut writer = Writer::new(theirs.ring(), Rc::default());
             assert!(push(&mut writer, 1, 8));
             !writer.is_watched() && theirs.bell.ring(1)
         });
-        let reader = Reader::new(memory.ring(), std::ptr::null());
+        let reader = Reader::new(memory.ring(), std::ptr::null(), Rc::default());
         memory.bell.arm();
         let answered = memory.bell.is_rung() && memory.bell.answer() == 1;
         assert!(!answered || reader.peek().is_some(), "the bell rang before its packet could be seen");
@@ -84,11 +109,11 @@ fn a_reader_that_goes_to_sleep_sees_the_packet_or_is_woken() {
 fn a_push_that_races_with_unwatching_is_found_by_the_later_look() {
     loom::model(|| {
         let memory = Arc::new(Memory::default());
-        let reader = Reader::new(memory.ring(), std::ptr::null());
+        let reader = Reader::new(memory.ring(), std::ptr::null(), Rc::default());
         reader.watch(true);
         let theirs = memory.clone();
         let sender = thread::spawn(move || {
-            let mut writer = Writer::new(theirs.ring());
+            let mut writer = Writer::new(theirs.ring(), Rc::default());
             assert!(push(&mut writer, 1, 8));
             !writer.is_watched() && theirs.bell.ring(1)
         });

@@ -1,7 +1,9 @@
 //! The receiving end of a ring.
 
-use crate::layout::{Header, LINE, OUTSIDE, Outside, Ring, sequence};
+use crate::layout::{Header, IN_TRAY, LINE, OUTSIDE, Outside, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::trays::Trays;
+use std::rc::Rc;
 
 /// The packet at the front of a ring. Its payload stays put until it is consumed.
 #[derive(Clone, Copy)]
@@ -9,20 +11,29 @@ pub struct Packet {
     pub header: Header,
     pub payload: *const u8,
     pub len: usize,
-    /// Which byte area holds the payload, and the position after it.
-    frees: Option<(usize, u32)>,
+    frees: Room,
+}
+
+/// What holds a payload.
+#[derive(Clone, Copy)]
+enum Room {
+    Slot,
+    /// Which byte area, and the position after the payload.
+    Area(usize, u32),
+    Tray(u8),
 }
 
 pub struct Reader {
     ring: Ring,
     pipes: *const u8,
+    trays: Rc<Trays>,
     received: u32,
 }
 
 impl Reader {
     /// `pipes` is where this process maps the writer's first pipe; the others follow it.
-    pub fn new(ring: Ring, pipes: *const u8) -> Self {
-        Self { ring, pipes, received: 0 }
+    pub fn new(ring: Ring, pipes: *const u8, trays: Rc<Trays>) -> Self {
+        Self { ring, pipes, trays, received: 0 }
     }
 
     #[inline(always)]
@@ -43,26 +54,37 @@ impl Reader {
             (Header { kind: stamp >> 8 & 0xff, context, source, tag, following: 0 }, &raw const (*body).words)
         });
         if stamp & 0xff != OUTSIDE {
-            return Some(Packet { header, payload: words.cast(), len: (stamp & 0xff) as usize, frees: None });
+            return Some(Packet { header, payload: words.cast(), len: (stamp & 0xff) as usize, frees: Room::Slot });
         }
         // SAFETY: as above; the stamp says what the words hold.
         let Outside { following, len, position, area } = unsafe { words.cast::<Outside>().read() };
         header.following = following;
+        if area == IN_TRAY {
+            let tray = position as u8;
+            return Some(Packet {
+                header,
+                payload: self.trays.address(tray),
+                len: len as usize,
+                frees: Room::Tray(tray),
+            });
+        }
         let payload = match area as usize {
             0 => self.ring.area.cast_const().wrapping_add((position & (self.ring.shape.area_bytes - 1)) as usize),
             area => self.pipes.wrapping_add(area - 1),
         };
         let end = position.wrapping_add(len.next_multiple_of(LINE));
-        Some(Packet { header, payload, len: len as usize, frees: Some((usize::from(area != 0), end)) })
+        Some(Packet { header, payload, len: len as usize, frees: Room::Area(usize::from(area != 0), end) })
     }
 
-    /// Gives the room of the packet just peeked back to the writer.
+    /// Gives the room of the packet just peeked back to the writer, or keeps its tray.
     #[inline(always)]
     pub fn consume(&mut self, packet: &Packet) {
         self.received = self.received.wrapping_add(1);
         let consumed = &self.ring.control().consumed;
-        if let Some((area, end)) = packet.frees {
-            consumed.bytes[area & 1].store(end, Release);
+        match packet.frees {
+            Room::Slot => {}
+            Room::Area(area, end) => consumed.bytes[area & 1].store(end, Release),
+            Room::Tray(tray) => self.trays.keep(tray),
         }
         consumed.slots.store(self.received, Release);
     }

@@ -1,7 +1,9 @@
 //! The sending end of a ring.
 
-use crate::layout::{Header, INLINE, LINE, OUTSIDE, Outside, Pipe, Ring, sequence};
+use crate::layout::{Header, IN_TRAY, INLINE, LINE, OUTSIDE, Outside, Pipe, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::trays::{TRAY_BYTES, Trays};
+use std::rc::Rc;
 
 /// Longer payloads may be written past the cache.
 const FETCH_AHEAD: usize = 2047;
@@ -47,11 +49,12 @@ pub struct Writer {
     limit: u32,
     own: Extent,
     pipe: Extent,
+    trays: Rc<Trays>,
 }
 
 impl Writer {
-    pub fn new(ring: Ring) -> Self {
-        Self { ring, sent: 0, limit: ring.shape.slots, own: Extent::default(), pipe: Extent::default() }
+    pub fn new(ring: Ring, trays: Rc<Trays>) -> Self {
+        Self { ring, sent: 0, limit: ring.shape.slots, own: Extent::default(), pipe: Extent::default(), trays }
     }
 
     /// The longest payload that `push` takes.
@@ -60,15 +63,19 @@ impl Writer {
         self.ring.shape.area_bytes as usize / 2
     }
 
-    /// Publishes a packet whose `len` payload bytes `fill` writes, or returns false for lack of room.
+    /// Publishes a packet whose `len` payload bytes `fill` writes, or returns false for lack of room. `fill` is also
+    /// told whether they are in a tray.
     #[inline(always)]
-    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8, bool)) -> bool {
         if self.sent == self.limit {
             return false;
         }
         let is_inline = len <= INLINE && header.following == 0;
+        let tray = if is_inline { None } else { self.tray_for(len) };
         let to = if is_inline {
             self.words()
+        } else if let Some((address, _)) = tray {
+            address
         } else {
             let capacity = self.ring.shape.area_bytes;
             if len > self.longest() {
@@ -77,9 +84,13 @@ impl Writer {
             let Some(position) = self.own.take(len as u32, capacity) else { return false };
             self.ring.area.wrapping_add((position & (capacity - 1)) as usize)
         };
-        fill(to);
+        fill(to, tray.is_some());
         if is_inline {
             self.publish(header, len as u32);
+            return true;
+        }
+        if let Some((_, tray)) = tray {
+            self.publish_tray(header, len, tray);
             return true;
         }
         let position = self.own.head.wrapping_sub((len as u32).next_multiple_of(LINE));
@@ -88,6 +99,17 @@ impl Writer {
             self.fetch_ahead(len as u32);
         }
         true
+    }
+
+    #[inline(always)]
+    fn tray_for(&self, len: usize) -> Option<(*mut u8, u8)> {
+        if len <= TRAY_BYTES { self.trays.give() } else { None }
+    }
+
+    #[inline(always)]
+    fn publish_tray(&mut self, header: Header, len: usize, tray: u8) {
+        let outside = Outside { following: header.following, len: len as u32, position: tray.into(), area: IN_TRAY };
+        self.publish_outside(header, outside);
     }
 
     /// The next payload is likely to be as long. Taking its lines from the reader now keeps that off its path.
@@ -105,13 +127,18 @@ impl Writer {
 
     /// As `push`, for up to half a pipe. The pipe may differ from the last only while `pipe_is_empty`.
     #[inline]
-    pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+    pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8, bool)) -> bool {
         if self.sent == self.limit || len > pipe.bytes as usize / 2 {
             return false;
         }
+        if let Some((address, tray)) = self.tray_for(len) {
+            fill(address, true);
+            self.publish_tray(header, len, tray);
+            return true;
+        }
         let Some(position) = self.pipe.take(len as u32, pipe.bytes) else { return false };
         let within = position & (pipe.bytes - 1);
-        fill(pipe.start.wrapping_add(within as usize));
+        fill(pipe.start.wrapping_add(within as usize), false);
         let outside =
             Outside { following: header.following, len: len as u32, position, area: pipe.offset + within + 1 };
         self.publish_outside(header, outside);

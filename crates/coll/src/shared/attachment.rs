@@ -97,7 +97,8 @@ impl Attachment {
         if ring_bytes == 0 {
             return Ok(None);
         }
-        let tuning = tuning::board(members, ring_bytes, wishes.iter().any(|wish| wish.crowded != 0));
+        let crowded = wishes.iter().any(|wish| wish.crowded != 0);
+        let tuning = tuning::board(members, ring_bytes, crowded);
         let bytes = Board::bytes(members, &tuning);
         let owned = if me == 0 { call.share((HEADER + bytes) as u64).ok() } else { None };
         let offer = owned.as_ref().map_or(SharedAddress::default(), SharedMemory::address);
@@ -110,8 +111,8 @@ impl Attachment {
             ledger.held.set(ledger.held.get() + bytes / members);
             Box::new(Self {
                 board,
-                handoff: Handoff::new(members - 1, bytes / members),
-                pulling: Pulling::new(ring_bytes, wishes.iter().all(|wish| wish.always_pulls != 0)),
+                handoff: Handoff::new(members - 1, ring_bytes),
+                pulling: Pulling::new(crowded, wishes.iter().all(|wish| wish.always_pulls != 0)),
                 last_reducer: None,
                 mapped: Some(Mapped(memory, members)),
                 is_owner: me == 0,
@@ -182,9 +183,9 @@ impl Waiter for Member<'_> {
     }
 
     #[inline(always)]
-    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize) {
+    unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize, call_bytes: usize) {
         // SAFETY: the caller's contract.
-        unsafe { self.handoff.copy(from, to, len) }
+        unsafe { self.handoff.copy(from, to, len, call_bytes as u64) }
     }
 
     #[inline(always)]

@@ -22,15 +22,15 @@ const UNSUITED: u64 = 0;
 const DENIED: u64 = 1;
 
 pub struct Pulling {
-    ring_bytes: usize,
+    is_crowded: bool,
     is_forced: bool,
     is_denied: bool,
     races: Vec<((Form, u32), PullRace)>,
 }
 
 impl Pulling {
-    pub fn new(ring_bytes: usize, is_forced: bool) -> Self {
-        Self { ring_bytes, is_forced, is_denied: false, races: Vec::new() }
+    pub fn new(is_crowded: bool, is_forced: bool) -> Self {
+        Self { is_crowded, is_forced, is_denied: false, races: Vec::new() }
     }
 
     /// Does a segment by pulling or by `on_ring`. The outer error means that this rank cannot go on.
@@ -50,7 +50,7 @@ impl Pulling {
         }
         let class = (shape.form, range.len().ilog2());
         let race = self.races.iter().position(|race| race.0 == class).unwrap_or_else(|| {
-            self.races.push((class, pull_race(member.party.peers, self.ring_bytes, range.len())));
+            self.races.push((class, pull_race(member.party.peers, self.is_crowded, range.len())));
             self.races.len() - 1
         });
         let turn = self.races[race].1.turn();

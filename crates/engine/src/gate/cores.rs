@@ -3,6 +3,7 @@
 //! Ranks are not bound, so the kernel may put two together although there is a core for each: at the start, when one
 //! wakes the other, or because another job has the other cores. Spinning would then only keep the awaited rank from
 //! running. And beside a process that never waits, each yield loses a time slice, whereas a sleeper is woken at once.
+//! If that process was a rank at work, yields are cheap again as soon as it too waits.
 
 use crate::transport::shm::{Desk, Node};
 use rankwire_os::cpus;
@@ -24,18 +25,37 @@ pub(super) struct Core {
     /// Until when yields are shunned, and for how long that was.
     shunned: Option<(Instant, Duration)>,
     moved: Option<Instant>,
+    /// When this rank last yielded or slept, and `Node::returns` as it last saw it.
+    last_idle: Option<Instant>,
+    returns: u32,
 }
 
 impl Core {
     pub const fn new() -> Self {
-        Self { is_shared: false, shunned: None, moved: None }
+        Self { is_shared: false, shunned: None, moved: None, last_idle: None, returns: 0 }
     }
 
     pub fn shuns_yields(&self, now: Instant) -> bool {
         self.shunned.is_some_and(|(until, _)| now < until)
     }
 
+    /// For a rank on a crowded node that is about to yield or sleep.
+    pub fn note_returns(&mut self, now: Instant, node: &Node) {
+        if self.last_idle.replace(now).is_some_and(|last| now - last > COSTLY) {
+            node.returns().fetch_add(1, Relaxed);
+        }
+        let returns = node.returns().load(Relaxed);
+        if std::mem::replace(&mut self.returns, returns) != returns {
+            self.shunned = self.shunned.map(|(until, span)| (until.min(now), span));
+        }
+    }
+
+    pub fn note_waking(&mut self, now: Instant) {
+        self.last_idle = Some(now);
+    }
+
     pub fn note_cost(&mut self, start: Instant, took: Duration) {
+        self.note_waking(start + took);
         if took > COSTLY {
             let repeated = self.shunned.filter(|&(until, _)| start < until + took);
             let span = repeated.map_or(SHORTEST_SHUN, |(_, span)| LONGEST_SHUN.min(4 * span));

@@ -114,6 +114,10 @@ impl Call {
     fn idle(&mut self, awaited: Awaited, patience: &mut Patience) -> Result<()> {
         let now = Instant::now();
         let idle = now - *patience.idle_since.get_or_insert(now);
+        if self.pace() == Pace::Crowded {
+            let node = self.node().clone();
+            self.inside().core.note_returns(now, &node);
+        }
         let yields_cost = self.inside().core.shuns_yields(now);
         if patience.armed_at.is_none() && idle < YIELDING && !yields_cost && self.pace() != Pace::Throttled {
             self.with_gate_open(std::thread::yield_now);
@@ -167,6 +171,7 @@ impl Call {
         self.inside().sleepers += 1;
         self.with_gate_open(|| futex::wait(word, Bell::ARMED, limit));
         self.inside().sleepers -= 1;
+        self.inside().core.note_waking(Instant::now());
         Ok(())
     }
 

@@ -137,7 +137,7 @@ impl Buffer {
         // SAFETY: the caller's promise.
         unsafe {
             match self.contiguous() {
-                Some(start) => handoff.copy((start + at as usize) as *const u8, out, len),
+                Some(start) => handoff.copy((start + at as usize) as *const u8, out, len, self.len),
                 None => handoff.gather(out, len, |from, out, len| self.read(at + from as u64, out, len)),
             }
         }

@@ -16,7 +16,7 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
             copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
         };
         match len {
-            2048.. => copy_long(from, to, len),
+            2048.. => copy_long::<BETWEEN_CACHES>(from, to, len),
             33.. => copy_nonoverlapping(from, to, len),
             16.. => both_ends(16),
             8.. => both_ends(8),
@@ -28,14 +28,29 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// The same for a source that is in no cache.
+///
+/// # Safety
+/// As for [`copy_bytes`].
+pub unsafe fn copy_cold(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { copy_long::<FROM_MEMORY>(from, to, len) }
+}
+
+const BETWEEN_CACHES: u8 = 0;
+/// Prefetching by hand would only disturb the processor's own.
+const FROM_MEMORY: u8 = 1;
+#[cfg(target_arch = "x86_64")]
+const PAST_CACHE: u8 = 2;
+
 /// Within its own cache's size, glibc before 2.39 copies with `rep movsb`. On AMD's cores a loop of vectors fetches
 /// another core's lines sooner.
 #[inline(never)]
-unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_long<const WAY: u8>(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if len <= 512 << 10 && rankwire_os::cpus::is_amd() && std::arch::is_x86_feature_detected!("avx2") {
+    if (64..=512 << 10).contains(&len) && rankwire_os::cpus::is_amd() && std::arch::is_x86_feature_detected!("avx2") {
         // SAFETY: the caller's promise, and the processor has AVX.
-        return unsafe { copy_lines::<false>(from, to, len) };
+        return unsafe { copy_lines::<WAY>(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { copy_nonoverlapping(from, to, len) }
@@ -57,7 +72,7 @@ pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if len >= 256 && std::arch::is_x86_feature_detected!("avx") {
         // SAFETY: the caller's promise, and the processor has AVX.
-        return unsafe { copy_lines::<true>(from, to, len) };
+        return unsafe { copy_lines::<PAST_CACHE>(from, to, len) };
     }
     // SAFETY: the caller's promise.
     unsafe { copy_nonoverlapping(from, to, len) }
@@ -65,7 +80,7 @@ pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
-unsafe fn copy_lines<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_lines<const WAY: u8>(from: *const u8, to: *mut u8, len: usize) {
     use std::arch::x86_64::*;
     const FETCH_AHEAD: usize = 1024;
     let head = to.align_offset(64);
@@ -76,14 +91,14 @@ unsafe fn copy_lines<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: 
         for at in (head..tail).step_by(64) {
             let halves = [_mm256_loadu_si256(from.add(at).cast()), _mm256_loadu_si256(from.add(at + 32).cast())];
             let line = to.add(at).cast::<__m256i>();
-            if PAST_CACHE {
+            if WAY == PAST_CACHE {
                 // The processor's own prefetching stops at each page.
                 _mm_prefetch::<_MM_HINT_T1>(from.add((at + 2048).min(len - 1)).cast());
                 _mm256_stream_si256(line, halves[0]);
                 _mm256_stream_si256(line.add(1), halves[1]);
             } else {
                 // Only within the range: the lines after it may be in use by another core.
-                if at + FETCH_AHEAD < len {
+                if WAY == BETWEEN_CACHES && at + FETCH_AHEAD < len {
                     _mm_prefetch::<_MM_HINT_T0>(from.add(at + FETCH_AHEAD).cast());
                     rankwire_ring::fetch_for_writing(to.add(at + FETCH_AHEAD));
                 }
@@ -94,7 +109,7 @@ unsafe fn copy_lines<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: 
         }
         copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
     }
-    if PAST_CACHE {
+    if WAY == PAST_CACHE {
         // Streamed stores are not ordered before the flag that announces them.
         _mm_sfence();
     }
@@ -107,7 +122,7 @@ mod tests {
     #[test]
     fn every_length_and_alignment_copies_exactly_its_bytes() {
         let from: Vec<u8> = (0..2300).map(|i| (i % 255 + 1) as u8).collect();
-        for copy in [copy_bytes, copy_past_cache] {
+        for copy in [copy_bytes, copy_cold, copy_past_cache] {
             for (len, shift) in (0..400).chain(2000..2200).flat_map(|len| [0, 1, 31, 63].map(|shift| (len, shift))) {
                 let mut to = vec![0; 2300];
                 // SAFETY: both vectors are longer than `shift + len`.

@@ -4,7 +4,7 @@
 //! its line back from the reader, and going round the cache is several times faster. Virtual machines hide which is
 //! the case and change it as they run, so the copies themselves are timed now and then.
 
-use super::copy::{copy_bytes, copy_past_cache};
+use super::copy::{copy_bytes, copy_cold, copy_past_cache, exceeds_cache};
 use super::race::Race;
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
@@ -20,6 +20,8 @@ const REST_TIME: Duration = Duration::from_millis(5);
 #[derive(Debug)]
 pub struct Handoff {
     race: Race<5>,
+    /// Copies shorter than this are plain.
+    shortest: usize,
     lap: usize,
     /// Bytes still to store plainly before that is timed. The first lap after streaming finds no line in this core's
     /// cache, and is slow however near the reader is.
@@ -32,21 +34,39 @@ impl Handoff {
     /// The copies go round an area of `lap` bytes.
     pub fn new(readers: usize, lap: usize) -> Self {
         // After streaming each reader has to go to memory, which the writer's clock does not show.
-        Self { race: Race::new(if readers == 1 { 2.7 } else { 4.0 }, 0..0), lap, cold: lap, rest: None }
+        let race = Race::new(if readers == 1 { 2.7 } else { 4.0 }, 0..0);
+        Self { race, shortest: SHORTEST, lap, cold: lap, rest: None }
     }
 
+    /// For memory that is in this core's cache already.
+    pub(crate) fn plain() -> Self {
+        Self { shortest: usize::MAX, ..Self::new(1, 0) }
+    }
+
+    /// Copies a piece of `total` bytes.
+    ///
     /// # Safety
     /// Both ranges are valid for `len` bytes and do not overlap.
     #[inline(always)]
-    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize) {
+    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize, total: u64) {
         // SAFETY: the caller's promise.
-        unsafe { if len < SHORTEST { copy_bytes(from, to, len) } else { self.copy_long(from, to, len) } }
+        unsafe {
+            if len < SHORTEST || len < self.shortest {
+                copy_bytes(from, to, len)
+            } else {
+                self.copy_long(from, to, len, total)
+            }
+        }
     }
 
-    unsafe fn copy_long(&mut self, from: *const u8, to: *mut u8, len: usize) {
+    unsafe fn copy_long(&mut self, from: *const u8, to: *mut u8, len: usize, total: u64) {
         // SAFETY: `copy`'s promise.
         self.timed(len, |past_cache| unsafe {
-            if past_cache { copy_past_cache(from, to, len) } else { copy_bytes(from, to, len) }
+            match past_cache {
+                true => copy_past_cache(from, to, len),
+                false if exceeds_cache(total) => copy_cold(from, to, len),
+                false => copy_bytes(from, to, len),
+            }
         });
     }
 
@@ -56,7 +76,7 @@ impl Handoff {
     /// `to` is writable for `len` bytes.
     #[inline]
     pub unsafe fn gather(&mut self, to: *mut u8, len: usize, pack: impl Fn(usize, *mut u8, usize)) {
-        if len < SHORTEST {
+        if len < self.shortest {
             return pack(0, to, len);
         }
         self.timed(len, |past_cache| {

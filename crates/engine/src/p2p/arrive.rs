@@ -93,7 +93,9 @@ impl Engine {
             match header.kind {
                 kind::EAGER => self.on_eager(peer, header, payload, len),
                 kind::MORE => self.on_more(peer, header, payload, len),
-                kind::DATA => self.land(wire::addressee(header), wire::offset(header), payload, len),
+                kind::DATA => self.counting_work(peer, len as u64, |engine| {
+                    engine.land(wire::addressee(header), wire::offset(header), payload, len)
+                }),
                 _ => self.on_note(peer, header, &append(Bytes::new(), payload, len)),
             }
         }

@@ -1,14 +1,15 @@
 //! Choosing between two paths for offered messages by timing them, for each peer and range of lengths.
 //!
 //! Transfers that overlap delay each other, so what is timed is a burst: from a start with none in flight until
-//! there are none again. All of a burst takes one path.
+//! there are none again. All of a burst takes one path. When ranks take turns on a core, that time is mostly other
+//! ranks', and what counts is the work: the time that this rank spends copying, for each copy that the path makes.
 
 use super::RequestId;
 use crate::Engine;
 use crate::memory::Race;
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Each class of lengths is eight times the last, from 8 KiB.
 const CLASSES: usize = 5;
@@ -41,14 +42,22 @@ struct Burst {
     contest: Contest,
     class: usize,
     challenger: bool,
-    started: Option<Instant>,
+    /// `None` if the burst is not timed.
+    clock: Option<Clock>,
     bytes: u64,
     in_flight: u32,
+}
+
+enum Clock {
+    Since(Instant),
+    /// The time that this many bytes took to copy.
+    Work(Duration, u64),
 }
 
 impl Engine {
     /// Whether receive `id`, just matched, should take the contest's challenger.
     pub(super) fn takes_challenger(&mut self, id: RequestId, contest: Contest) -> bool {
+        let counts_work = contest == Contest::SingleCopy && self.is_crowded();
         let request = &mut self.p2p.requests[id];
         let (len, class) = (request.remaining, ((request.remaining >> 13).max(1).ilog(8) as usize).min(CLASSES - 1));
         let Evidence { races, burst } = &mut self.p2p.conversations.entry(request.peer).evidence;
@@ -61,12 +70,39 @@ impl Engine {
         }
         let burst = burst.get_or_insert_with(|| {
             let turn = race.turn();
-            let started = turn.is_timed.then(Instant::now);
-            Burst { contest, class, challenger: turn.challenger, started, bytes: 0, in_flight: 0 }
+            let start = || if counts_work { Clock::Work(Duration::ZERO, 0) } else { Clock::Since(Instant::now()) };
+            Burst {
+                contest,
+                class,
+                challenger: turn.challenger,
+                clock: turn.is_timed.then(start),
+                bytes: 0,
+                in_flight: 0,
+            }
         });
         (burst.bytes, burst.in_flight) = (burst.bytes + len, burst.in_flight + 1);
         request.extra().is_in_burst = true;
         burst.challenger
+    }
+
+    fn work_clock(&mut self, peer: Peer) -> Option<(&mut Duration, &mut u64)> {
+        match self.p2p.conversations.entry(peer).evidence.burst.as_mut()?.clock.as_mut()? {
+            Clock::Work(time, bytes) => Some((time, bytes)),
+            Clock::Since(_) => None,
+        }
+    }
+
+    /// Runs a copy of `len` bytes from `peer`, and times it if a burst wants that.
+    #[inline(always)]
+    pub(super) fn counting_work<T>(&mut self, peer: Peer, len: u64, copy: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.work_clock(peer).map(|_| Instant::now());
+        let result = copy(self);
+        if let Some(start) = start
+            && let Some((time, bytes)) = self.work_clock(peer)
+        {
+            (*time, *bytes) = (*time + start.elapsed(), *bytes + len);
+        }
+        result
     }
 
     pub(super) fn leave_burst(&mut self, peer: Peer) {
@@ -75,9 +111,14 @@ impl Engine {
             burst.in_flight -= 1;
             burst.in_flight == 0
         });
-        let Some(Burst { contest, class, started: Some(started), bytes, .. }) = ended else { return };
+        let Some(Burst { contest, class, challenger, clock: Some(clock), bytes, .. }) = ended else { return };
+        let (took, bytes) = match clock {
+            Clock::Since(start) => (start.elapsed(), bytes),
+            Clock::Work(_, 0) => return,
+            Clock::Work(time, bytes) => (if challenger { time } else { 2 * time }, bytes),
+        };
         let Some(race) = &mut races[contest as usize][class] else { return };
-        let Some(ratio) = race.record(started.elapsed(), bytes) else { return };
+        let Some(ratio) = race.record(took, bytes) else { return };
         let (name, usual) = contest.paths();
         let reason = format!("last timed at {ratio:.2} times the time of {}", usual.name());
         let finding = match race.challenger_leads() {

@@ -11,7 +11,7 @@ use crate::naming::Peer;
 use crate::report::Path;
 use crate::{Engine, Error, Result};
 use rankwire_gpu::Ticket;
-use rankwire_ring::Header;
+use rankwire_ring::{Header, TRAY_BYTES};
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -185,6 +185,9 @@ impl Engine {
     fn push_eager(&mut self, peer: Peer, header: &mut Header, flow: &mut Outflow) -> Result<bool> {
         let bulk = flow.range.end >= SHORTEST_PIECE && self.transport.has_long_pipes();
         let room = self.transport.prepare(peer, bulk)? as u64;
+        if flow.range.end >= SHORTEST_PIECE / 2 {
+            self.transport.bring_trays(peer);
+        }
         let piece = if self.transport.is_local(peer) { room.min(SHORTEST_PIECE) } else { room };
         loop {
             let len = piece.min(flow.range.end - flow.range.start);
@@ -204,14 +207,21 @@ impl Engine {
         let Some(request) = self.p2p.requests.pending(flow.request) else { return Ok(true) };
         let (partner, total) = (request.partner, request.buffer.len());
         let room = self.transport.prepare(peer, true)? as u64;
+        self.transport.bring_trays(peer);
         // The receiver idles during the first piece and the sender during the last, so short messages take small ones.
         let piece = if self.transport.is_local(peer) {
-            room.min((total / 8).next_power_of_two().clamp(SHORTEST_PIECE, 32 << 10))
+            room.min((total / 8).next_power_of_two().clamp(SHORTEST_PIECE, TRAY_BYTES as u64))
         } else {
             room
         };
         let turn_ends = flow.range.start + TURN;
+        // The peer's next piece brings a tray, which is worth waiting for if it has a core. It cannot be waiting too:
+        // then all the trays would be on their way to one end or the other.
+        let is_exchange = self.is_streamed_to_by(peer) && !self.is_crowded();
         while !flow.range.is_empty() && flow.range.start < turn_ends {
+            if is_exchange && self.transport.trays_are_away(peer) {
+                break;
+            }
             match self.is_fetched(flow) {
                 Ok(true) => {}
                 Ok(false) => break,

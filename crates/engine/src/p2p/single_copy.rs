@@ -33,8 +33,9 @@ impl Engine {
         if offer.address == 0 || len < SHORTEST || request.buffer.contiguous().is_none() || self.reach(peer).is_none() {
             return false;
         }
-        // With ranks taking turns on a core the clock says little, and one copy saves every hand-over.
-        self.settings().single_copy == Choice::On || self.is_crowded() || self.takes_challenger(id, Contest::SingleCopy)
+        // With ranks taking turns on a core, what does not fit a pipe would cost a hand-over for each part.
+        let saves_turns = self.is_crowded() && !self.transport.shm.pipes.would_hold(len);
+        self.settings().single_copy == Choice::On || saves_turns || self.takes_challenger(id, Contest::SingleCopy)
     }
 
     /// The PID by which `peer`'s memory can be reached, proved by reading its secret.
@@ -81,7 +82,8 @@ impl Engine {
             return Ok(());
         }
         // SAFETY: the receive buffer is one host run of at least `len` bytes.
-        if self.copy_across(peer, |pid| unsafe { cross_copy::read(pid, offer.address, to as *mut u8, mine as usize) }) {
+        let read = |pid| unsafe { cross_copy::read(pid, offer.address, to as *mut u8, mine as usize) };
+        if self.counting_work(peer, mine, |engine| engine.copy_across(peer, read)) {
             self.moved(id, mine, Path::SingleCopy)
         } else {
             self.ask(id, method::STREAM, 0..mine)

@@ -13,15 +13,23 @@ use crate::naming::Peer;
 use crate::report::{Path, Traffic};
 use crate::{Error, ErrorClass, Result};
 use rankwire_os::memory::SharedFile;
-use rankwire_ring::{Bell, Header};
+use rankwire_ring::{Bell, Header, Trays};
 use shm::{INTRODUCTION_BIT, Inlet, Outlet, Ready, Seat, Shm};
+use std::rc::Rc;
 
 #[derive(Default)]
 pub(crate) struct Link {
     outlet: Option<Outlet>,
     inlet: Option<u32>,
+    trays: Option<Rc<Trays>>,
     slow_sends: u8,
     pub traffic: Traffic,
+}
+
+impl Link {
+    fn trays(&mut self) -> Rc<Trays> {
+        self.trays.get_or_insert_default().clone()
+    }
 }
 
 pub(crate) struct Transport {
@@ -80,6 +88,23 @@ impl Transport {
         Ok(if bulk && (has_pipe || self.borrow_pipe(peer)) { self.shm.pipes.bytes / 4 } else { own_area })
     }
 
+    /// For a peer that is worth them, once `prepare` has connected to it.
+    #[inline]
+    pub fn bring_trays(&mut self, peer: Peer) {
+        if let Some(Link { trays: Some(trays), .. }) = self.links.get(peer)
+            && !trays.has_brought()
+            && peer != self.directory.me()
+            && peer.0 < self.directory.job_size()
+        {
+            self.shm.pipes.bring_trays(&self.shm.me, trays);
+        }
+    }
+
+    /// Whether this rank has brought trays for `peer`, and now holds none.
+    pub fn trays_are_away(&self, peer: Peer) -> bool {
+        self.links.get(peer).and_then(|link| link.trays.as_ref()).is_some_and(|trays| trays.are_away())
+    }
+
     /// Whether pipes are long for this processor's sake, and so worth using for short messages too.
     pub fn has_long_pipes(&self) -> bool {
         self.shm.pipes.bytes > rankwire_os::cpus::SHORT_LAP
@@ -88,7 +113,11 @@ impl Transport {
     fn connect(&mut self, peer: Peer, bulk: bool) -> Result<usize> {
         match (self.seat(peer), &self.network) {
             (Some(seat), _) => {
-                self.links.entry(peer).outlet = Some(self.shm.open_outlet(seat)?);
+                let link = self.links.entry(peer);
+                link.outlet = Some(self.shm.open_outlet(seat, link.trays())?);
+                if self.shm.pipes.has_trays_for_all {
+                    self.bring_trays(peer);
+                }
                 self.prepare(peer, bulk)
             }
             (None, Some(network)) if !self.is_local(peer) => Ok(network.longest_payload()),
@@ -188,7 +217,7 @@ impl Transport {
         if bits & INTRODUCTION_BIT != 0 {
             while let Some((name, from, offset, number)) = self.shm.greet() {
                 let peer = self.directory.peer(name);
-                let inlet = Inlet::open(peer, from, name.job, offset, number)?;
+                let inlet = Inlet::open(peer, from, name.job, offset, number, self.links.entry(peer).trays())?;
                 // Its bit may have been answered before the ring was known.
                 bits |= inlet.bit;
                 self.links.entry(peer).inlet = Some(self.shm.inlets.add(inlet));

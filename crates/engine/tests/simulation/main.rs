@@ -42,6 +42,14 @@ fn floods_of_short_messages_fill_the_rings_and_run_out_of_credit() {
 }
 
 #[test]
+fn long_messages_cross_in_trays_and_pipes() {
+    for (seed, ranks) in (0..).zip([2, 2, 3, 5, 12]) {
+        let mut members = cluster(ranks, ranks, seed, &Settings { single_copy: Choice::Off, ..Settings::default() });
+        traffic::run(&mut members, &Plan { seed, messages: 300, longest: 19, devices: &[] });
+    }
+}
+
+#[test]
 fn long_messages_take_the_path_that_the_setting_names() {
     for single_copy in [Choice::On, Choice::Off] {
         let mut members = cluster(12, 11, 5, &Settings { single_copy, ..Settings::default() });
@@ -123,6 +131,25 @@ fn past_the_limit_sends_wait_until_credit_is_granted() {
     let id = engine.start_receive(world.user(), Pattern::exactly(Rank(0), Tag(tag)), buffer).unwrap();
     settle(&mut members);
     assert!(members[1].engine.is_complete(id) && storage.packed(&mut members[1].engine) == [9; 8192]);
+}
+
+/// The first message leaves its sender's trays at the other end, and the rest outlast every request id.
+#[test]
+fn a_one_way_flow_never_waits_for_trays() {
+    let mut members = cluster(2, 2, 0, &Settings { single_copy: Choice::Off, ..Settings::default() });
+    for from in [1].into_iter().chain([0; 600]) {
+        let sent = send(&mut members[from], 1 - from as u32, 1, 40_000, Mode::Standard);
+        let Member { engine, world } = &mut members[1 - from];
+        let mut storage = Storage::new(engine, &[0; 40_000], false, None);
+        let buffer = storage.buffer(engine);
+        let received = engine.start_receive(world.user(), Pattern::ANY, buffer).unwrap();
+        settle(&mut members);
+        for (member, id) in [(from, sent), (1 - from, received)] {
+            assert!(members[member].engine.is_complete(id));
+            members[member].engine.finish(id);
+        }
+        assert!(storage.packed(&mut members[1 - from].engine) == [1; 40_000]);
+    }
 }
 
 #[test]

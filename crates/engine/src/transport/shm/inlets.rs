@@ -5,8 +5,9 @@ use super::{RING_BITS, bit_for, sizes};
 use crate::Result;
 use crate::memory::{SharedAddress, SharedMemory};
 use crate::naming::Peer;
-use rankwire_ring::{Packet, Reader, Ring};
+use rankwire_ring::{Packet, Reader, Ring, Trays};
 use smallvec::SmallVec;
+use std::rc::Rc;
 
 /// Polling this many rings costs less than one trip of the bell's cache line.
 const MOST_WATCHED: usize = 16;
@@ -26,12 +27,16 @@ pub(crate) struct Inlet {
 
 impl Inlet {
     /// Maps the ring at `offset` that introduction `number` announced.
-    pub fn open(peer: Peer, from: Seat, job: u64, offset: u64, number: u64) -> Result<Self> {
+    pub fn open(peer: Peer, from: Seat, job: u64, offset: u64, number: u64, trays: Rc<Trays>) -> Result<Self> {
         let shape = sizes::ring_shape(from.node.desks().len());
         let map = |offset, len| SharedMemory::map(&from.node.file, SharedAddress { job, offset, len });
         let memory = [map(offset, shape.bytes() as u64)?, map(from.node.slice(from.number).start, sizes::PIPES_BYTES)?];
-        // SAFETY: the sender made this ring, of this shape, for us alone; the mapping is kept beside the reader.
-        let reader = Reader::new(unsafe { Ring::at(memory[0].start(), shape) }, memory[1].start());
+        // SAFETY: the sender made this ring, of this shape, for us alone, and the mappings are kept beside the reader.
+        // Only ranks of one job have trays, and their inlets last as long as their outlets.
+        let reader = unsafe {
+            trays.map_peers(memory[1].start().add(sizes::TRAYS_START));
+            Reader::new(Ring::at(memory[0].start(), shape), memory[1].start(), trays)
+        };
         Ok(Self { reader, peer, from, bit: bit_for(number), watched: false, lively: true, _memory: memory })
     }
 

@@ -6,6 +6,7 @@ mod inlets;
 mod node;
 #[allow(unsafe_code)]
 mod outlet;
+#[allow(unsafe_code)]
 mod pipes;
 mod sizes;
 
@@ -19,6 +20,7 @@ use crate::memory::{SharedAddress, SharedMemory, Slice};
 use crate::naming::{Peer, ProcessName};
 use crate::{Error, ErrorClass, Result};
 use rankwire_os::memory::SharedFile;
+use rankwire_ring::Trays;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -99,8 +101,8 @@ impl Shm {
         SharedMemory::map(&self.node(address.job).ok_or_else(elsewhere)?.file, address)
     }
 
-    pub fn open_outlet(&self, to: Seat) -> Result<Outlet> {
-        Outlet::open(&self.slice, sizes::ring_shape(self.me.node.desks().len()), self.pipes.bytes, to)
+    pub fn open_outlet(&self, to: Seat, trays: Rc<Trays>) -> Result<Outlet> {
+        Outlet::open(&self.slice, sizes::ring_shape(self.me.node.desks().len()), self.pipes.bytes, to, trays)
     }
 
     /// The next new ring from a known job: its sender, the sender's seat, its offset and the introduction's number.

@@ -34,6 +34,7 @@ struct Hall {
     /// How many ranks use the GPUs whose identities fall in each bucket.
     gpu_users: [AtomicU32; 64],
     resting: Padded,
+    returns: Padded,
 }
 
 #[repr(C, align(128))]
@@ -222,6 +223,11 @@ impl Node {
     #[inline]
     pub(crate) fn resting(&self) -> &AtomicU32 {
         &self.hall().resting.0
+    }
+
+    /// Counts the times that a rank has come back to waiting from long work.
+    pub(crate) fn returns(&self) -> &AtomicU32 {
+        &self.hall().returns.0
     }
 
     pub(crate) fn slice(&self, seat: usize) -> Range<u64> {

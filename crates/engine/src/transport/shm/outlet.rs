@@ -4,7 +4,7 @@ use super::node::{Seat, ring};
 use super::{INTRODUCTION_BIT, bit_for};
 use crate::memory::{Handoff, SharedMemory, Slice};
 use crate::{Error, ErrorClass, Result};
-use rankwire_ring::{Header, Pipe, Ring, Shape, Writer};
+use rankwire_ring::{Header, Pipe, Ring, Shape, Trays, Writer};
 use std::rc::Rc;
 
 pub(crate) struct Outlet {
@@ -12,7 +12,8 @@ pub(crate) struct Outlet {
     pub to: Seat,
     /// The pipe that this ring has on loan.
     pub pipe: Option<Pipe>,
-    handoff: Handoff,
+    /// For the ring and the pipe, and for trays.
+    handoffs: [Handoff; 2],
     bit: u64,
     /// `None` only while it is being freed.
     memory: Option<SharedMemory>,
@@ -20,7 +21,7 @@ pub(crate) struct Outlet {
 
 impl Outlet {
     /// Makes a ring and tells the peer, which need not have started yet.
-    pub fn open(slice: &Rc<Slice>, shape: Shape, pipe_bytes: usize, to: Seat) -> Result<Self> {
+    pub fn open(slice: &Rc<Slice>, shape: Shape, pipe_bytes: usize, to: Seat, trays: Rc<Trays>) -> Result<Self> {
         let memory = slice.allocate(shape.bytes() as u64)?;
         let address = memory.address();
         let number = to.node.introduce(to.number, address.job, address.offset).ok_or_else(|| {
@@ -28,12 +29,12 @@ impl Outlet {
         })?;
         ring(&to.desk().bell, INTRODUCTION_BIT);
         // SAFETY: the memory is fresh and kept beside the writer; only the peer is told of it, and it reads.
-        let writer = Writer::new(unsafe { Ring::at(memory.start(), shape) });
+        let writer = Writer::new(unsafe { Ring::at(memory.start(), shape) }, trays);
         Ok(Self {
             writer,
             to,
             pipe: None,
-            handoff: Handoff::new(1, pipe_bytes),
+            handoffs: [Handoff::new(1, pipe_bytes), Handoff::plain()],
             bit: bit_for(number),
             memory: Some(memory),
         })
@@ -50,7 +51,7 @@ impl Outlet {
             header,
             len,
             #[inline(always)]
-            |to| fill(to, &mut self.handoff),
+            |to, is_tray| fill(to, &mut self.handoffs[usize::from(is_tray)]),
         );
         self.announce(pushed)
     }
@@ -63,7 +64,9 @@ impl Outlet {
         len: usize,
         fill: impl FnOnce(*mut u8, &mut Handoff),
     ) -> bool {
-        let pushed = self.writer.push_through(pipe, header, len, |to| fill(to, &mut self.handoff));
+        let pushed = self
+            .writer
+            .push_through(pipe, header, len, |to, is_tray| fill(to, &mut self.handoffs[usize::from(is_tray)]));
         self.announce(pushed)
     }
 
