@@ -26,7 +26,7 @@ impl Memory {
 fn push(writer: &mut Writer, tag: u8, len: usize) -> bool {
     writer.refresh();
     // SAFETY: the ring gives `len` bytes to fill.
-    writer.push(Header { tag: tag.into(), ..Header::default() }, len, |to, _| unsafe { to.write_bytes(tag, len) })
+    writer.push(None, Header { tag: tag.into(), ..Header::default() }, len, |to, _| unsafe { to.write_bytes(tag, len) })
 }
 
 #[test]

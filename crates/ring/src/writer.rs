@@ -6,7 +6,9 @@ use crate::trays::{TRAY_BYTES, Trays};
 use std::rc::Rc;
 
 /// Longer payloads may be written past the cache.
-const FETCH_AHEAD: usize = 2047;
+const FETCH_AHEAD: u32 = 2047;
+/// Stores leave a core in order, so in a burst each slot must already be on its way back from the reader.
+const SLOTS_AHEAD: u32 = 4;
 
 /// Asks for a line in the state that lets this core write it.
 #[inline(always)]
@@ -57,59 +59,52 @@ impl Writer {
         Self { ring, sent: 0, limit: ring.shape.slots, own: Extent::default(), pipe: Extent::default(), trays }
     }
 
-    /// The longest payload that `push` takes.
+    /// The longest payload that `push` takes with no pipe.
     #[inline]
     pub fn longest(&self) -> usize {
         self.ring.shape.area_bytes as usize / 2
     }
 
-    /// Publishes a packet whose `len` payload bytes `fill` writes, or returns false for lack of room. `fill` is also
-    /// told whether they are in a tray.
+    /// Publishes a packet whose `len` payload bytes `fill` writes, or returns false for lack of room. They go in the
+    /// slot, a tray, the pipe or the ring's own area, whichever comes first; `fill` is told whether it is a tray.
+    ///
+    /// A pipe takes up to half its length, and may differ from the last only while `pipe_is_empty`.
     #[inline(always)]
-    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8, bool)) -> bool {
+    pub fn push(&mut self, pipe: Option<&Pipe>, header: Header, len: usize, fill: impl FnOnce(*mut u8, bool)) -> bool {
         if self.sent == self.limit {
             return false;
         }
-        let is_inline = len <= INLINE && header.following == 0;
-        let tray = if is_inline { None } else { self.tray_for(len) };
-        let to = if is_inline {
+        let mut outside = None;
+        let to = if len <= INLINE && header.following == 0 {
             self.words()
-        } else if let Some((address, _)) = tray {
-            address
         } else {
-            let capacity = self.ring.shape.area_bytes;
-            if len > self.longest() {
-                return false;
-            }
-            let Some(position) = self.own.take(len as u32, capacity) else { return false };
-            self.ring.area.wrapping_add((position & (capacity - 1)) as usize)
+            let Some((to, position, area)) = self.find_room(pipe, len) else { return false };
+            outside = Some(Outside { following: header.following, len: len as u32, position, area });
+            to
         };
-        fill(to, tray.is_some());
-        if is_inline {
-            self.publish(header, len as u32);
-            return true;
-        }
-        if let Some((_, tray)) = tray {
-            self.publish_tray(header, len, tray);
-            return true;
-        }
-        let position = self.own.head.wrapping_sub((len as u32).next_multiple_of(LINE));
-        self.publish_outside(header, Outside { following: header.following, len: len as u32, position, area: 0 });
-        if len <= FETCH_AHEAD {
-            self.fetch_ahead(len as u32);
+        fill(to, outside.is_some_and(|outside| outside.area == IN_TRAY));
+        match outside {
+            None => self.publish(header, len as u32),
+            Some(outside) => self.publish_outside(header, outside),
         }
         true
     }
 
+    /// A payload's address, with its `position` and `area`.
     #[inline(always)]
-    fn tray_for(&self, len: usize) -> Option<(*mut u8, u8)> {
-        if len <= TRAY_BYTES { self.trays.give() } else { None }
-    }
-
-    #[inline(always)]
-    fn publish_tray(&mut self, header: Header, len: usize, tray: u8) {
-        let outside = Outside { following: header.following, len: len as u32, position: tray.into(), area: IN_TRAY };
-        self.publish_outside(header, outside);
+    fn find_room(&mut self, pipe: Option<&Pipe>, len: usize) -> Option<(*mut u8, u32, u32)> {
+        if len <= TRAY_BYTES
+            && let Some((address, tray)) = self.trays.give()
+        {
+            return Some((address, tray.into(), IN_TRAY));
+        }
+        let (extent, start, capacity) = match pipe {
+            Some(pipe) => (&mut self.pipe, pipe.start, pipe.bytes),
+            None => (&mut self.own, self.ring.area, self.ring.shape.area_bytes),
+        };
+        let position = (len <= capacity as usize / 2).then(|| extent.take(len as u32, capacity))??;
+        let within = position & (capacity - 1);
+        Some((start.wrapping_add(within as usize), position, pipe.map_or(0, |pipe| pipe.offset + within + 1)))
     }
 
     /// The next payload is likely to be as long. Taking its lines from the reader now keeps that off its path.
@@ -125,26 +120,6 @@ impl Writer {
         }
     }
 
-    /// As `push`, for up to half a pipe. The pipe may differ from the last only while `pipe_is_empty`.
-    #[inline]
-    pub fn push_through(&mut self, pipe: Pipe, header: Header, len: usize, fill: impl FnOnce(*mut u8, bool)) -> bool {
-        if self.sent == self.limit || len > pipe.bytes as usize / 2 {
-            return false;
-        }
-        if let Some((address, tray)) = self.tray_for(len) {
-            fill(address, true);
-            self.publish_tray(header, len, tray);
-            return true;
-        }
-        let Some(position) = self.pipe.take(len as u32, pipe.bytes) else { return false };
-        let within = position & (pipe.bytes - 1);
-        fill(pipe.start.wrapping_add(within as usize), false);
-        let outside =
-            Outside { following: header.following, len: len as u32, position, area: pipe.offset + within + 1 };
-        self.publish_outside(header, outside);
-        true
-    }
-
     /// The next slot's payload field. `sent` is short of `limit`, so the reader has finished with it.
     #[inline(always)]
     fn words(&self) -> *mut u8 {
@@ -157,6 +132,9 @@ impl Writer {
         // SAFETY: the slot's payload field is longer than an `Outside`, and as aligned.
         unsafe { self.words().cast::<Outside>().write(outside) };
         self.publish(header, OUTSIDE);
+        if outside.area == 0 && outside.len <= FETCH_AHEAD {
+            self.fetch_ahead(outside.len);
+        }
     }
 
     #[inline(always)]
@@ -168,6 +146,9 @@ impl Writer {
         });
         slot.stamp.store(sequence(self.sent) << 16 | header.kind << 8 | length, Release);
         self.sent = self.sent.wrapping_add(1);
+        if self.limit.wrapping_sub(self.sent) > SLOTS_AHEAD {
+            fetch_for_writing(std::ptr::from_ref(self.ring.slot(self.sent.wrapping_add(SLOTS_AHEAD))).cast());
+        }
     }
 
     /// Learns how much the reader has consumed.

@@ -183,7 +183,7 @@ impl Engine {
     }
 
     fn push_eager(&mut self, peer: Peer, header: &mut Header, flow: &mut Outflow) -> Result<bool> {
-        let bulk = flow.range.end >= SHORTEST_PIECE && self.transport.has_long_pipes();
+        let bulk = flow.range.end >= self.transport.shm.pipes.shortest as u64;
         let room = self.transport.prepare(peer, bulk)? as u64;
         if flow.range.end >= SHORTEST_PIECE / 2 {
             self.transport.bring_trays(peer);

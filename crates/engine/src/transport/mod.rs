@@ -73,7 +73,7 @@ impl Transport {
         fill: impl FnOnce(*mut u8, &mut Handoff),
     ) -> bool {
         let Some(Link { outlet: Some(outlet), traffic, .. }) = self.links.get_mut(peer) else { return false };
-        let pushed = outlet.push(header, len, fill);
+        let pushed = outlet.push(len >= self.shm.pipes.shortest, header, len, fill);
         if pushed {
             traffic.add(Path::SharedMemory, len as u64);
         }
@@ -103,11 +103,6 @@ impl Transport {
     /// Whether this rank has brought trays for `peer`, and now holds none.
     pub fn trays_are_away(&self, peer: Peer) -> bool {
         self.links.get(peer).and_then(|link| link.trays.as_ref()).is_some_and(|trays| trays.are_away())
-    }
-
-    /// Whether pipes are long for this processor's sake, and so worth using for short messages too.
-    pub fn has_long_pipes(&self) -> bool {
-        self.shm.pipes.bytes > rankwire_os::cpus::SHORT_LAP
     }
 
     fn connect(&mut self, peer: Peer, bulk: bool) -> Result<usize> {
@@ -160,10 +155,7 @@ impl Transport {
                 network.send(name, header, len, &mut |to| fill(to, &mut Handoff::new(1, usize::MAX)))
             });
         };
-        let mut attempt = |outlet: &mut Outlet| match outlet.pipe.filter(|_| bulk) {
-            Some(pipe) => outlet.push_through(pipe, header, len, &mut fill),
-            None => outlet.push(header, len, &mut fill),
-        };
+        let mut attempt = |outlet: &mut Outlet| outlet.push(bulk, header, len, &mut fill);
         Ok(attempt(outlet) || {
             outlet.writer.refresh();
             attempt(outlet)

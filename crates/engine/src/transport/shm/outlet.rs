@@ -45,33 +45,16 @@ impl Outlet {
         self.memory = None;
     }
 
+    /// `bulk` asks for the pipe, if there is one.
     #[inline(always)]
-    pub fn push(&mut self, header: Header, len: usize, fill: impl FnOnce(*mut u8, &mut Handoff)) -> bool {
+    pub fn push(&mut self, bulk: bool, header: Header, len: usize, fill: impl FnOnce(*mut u8, &mut Handoff)) -> bool {
         let pushed = self.writer.push(
+            self.pipe.as_ref().filter(|_| bulk),
             header,
             len,
             #[inline(always)]
             |to, is_tray| fill(to, &mut self.handoffs[usize::from(is_tray)]),
         );
-        self.announce(pushed)
-    }
-
-    #[inline]
-    pub fn push_through(
-        &mut self,
-        pipe: Pipe,
-        header: Header,
-        len: usize,
-        fill: impl FnOnce(*mut u8, &mut Handoff),
-    ) -> bool {
-        let pushed = self
-            .writer
-            .push_through(pipe, header, len, |to, is_tray| fill(to, &mut self.handoffs[usize::from(is_tray)]));
-        self.announce(pushed)
-    }
-
-    #[inline(always)]
-    fn announce(&self, pushed: bool) -> bool {
         if pushed && !self.writer.is_watched() {
             self.ring_bell();
         }

@@ -6,6 +6,7 @@ use super::sizes;
 use crate::Result;
 use crate::memory::{SharedAddress, SharedMemory};
 use crate::naming::Peer;
+use rankwire_os::cpus::SHORT_LAP;
 use rankwire_ring::{Pipe, TRAY_BYTES, Trays};
 use std::ops::Range;
 
@@ -16,6 +17,8 @@ pub(crate) struct Pipes {
     most: usize,
     /// The length of each.
     pub bytes: usize,
+    /// Eager messages of this length or more use a pipe too.
+    pub shortest: usize,
     /// How many trays go to each pair, and the places of those that are left.
     trays: (u8, Range<u8>),
     are_plenty: bool,
@@ -28,12 +31,15 @@ impl Pipes {
         let memory = SharedMemory::map(&me.node.file, address)?;
         let ranks = me.node.desks().len();
         let (most, bytes, (each, all)) = (sizes::pipes(ranks), sizes::pipe_bytes(ranks), sizes::trays(ranks));
+        // Pipes that are long for the processor's sake are better than a ring's own area for all but a few lines.
+        let shortest = if bytes > SHORT_LAP { 512 } else { usize::MAX };
         let has_trays_for_all = usize::from(all / each) >= ranks - 1;
         Ok(Self {
             memory,
             borrowers: Vec::new(),
             most,
             bytes,
+            shortest,
             trays: (each, 0..all),
             are_plenty: ranks <= sizes::FEW_RANKS,
             has_trays_for_all,
