@@ -82,7 +82,6 @@ fn a_tray_comes_back_with_the_answer_and_a_ring_serves_without_one() {
             assert_eq!(unsafe { std::slice::from_raw_parts(packet.payload, packet.len) }, [tag; 100]);
             readers[1 - from].consume(&packet);
         }
-        assert!(trays[0].are_away());
     });
 }
 

@@ -63,11 +63,6 @@ impl Trays {
         !self.starts[0].get().is_null()
     }
 
-    /// Whether this end has brought trays, and now holds none.
-    pub fn are_away(&self) -> bool {
-        self.has_brought() && self.held.get().pop().is_none()
-    }
-
     /// A tray's address, and its number as the peer knows it.
     #[inline(always)]
     pub(crate) fn give(&self) -> Option<(*mut u8, u8)> {

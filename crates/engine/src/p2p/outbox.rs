@@ -215,13 +215,7 @@ impl Engine {
             room
         };
         let turn_ends = flow.range.start + TURN;
-        // The peer's next piece brings a tray, which is worth waiting for if it has a core. It cannot be waiting too:
-        // then all the trays would be on their way to one end or the other.
-        let is_exchange = self.is_streamed_to_by(peer) && !self.is_crowded();
         while !flow.range.is_empty() && flow.range.start < turn_ends {
-            if is_exchange && self.transport.trays_are_away(peer) {
-                break;
-            }
             match self.is_fetched(flow) {
                 Ok(true) => {}
                 Ok(false) => break,

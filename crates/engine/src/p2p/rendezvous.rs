@@ -20,8 +20,6 @@ use std::ops::Range;
 pub(crate) struct Load {
     offered: Option<RequestId>,
     accepted: Option<RequestId>,
-    /// The latest receive whose bytes come in packets from a host buffer on this node.
-    streamed: Option<RequestId>,
     /// The bytes accepted since a moment when none were in flight. Together they may exceed the cache.
     pub incoming: u64,
 }
@@ -30,12 +28,6 @@ impl Engine {
     /// The other end of a request that has not ended.
     fn pending_peer(&mut self, id: Option<RequestId>) -> Option<Peer> {
         Some(self.p2p.requests.pending(id?)?.peer)
-    }
-
-    /// An old id may have come round again, so this checks for a receive that will end whatever this rank sends.
-    pub(super) fn is_streamed_to_by(&mut self, peer: Peer) -> bool {
-        let request = self.p2p.load.streamed.and_then(|id| self.p2p.requests.pending(id));
-        request.is_some_and(|it| it.peer == peer && !it.is_send && it.phase == Phase::Moving)
     }
 
     pub(super) fn offer(&mut self, id: RequestId, envelope: Header) -> Result<Envelope> {
@@ -84,7 +76,6 @@ impl Engine {
             };
             self.single_copy(id, offer, ours)
         } else {
-            self.p2p.load.streamed = Some(id);
             self.ask(id, method::STREAM, 0..len)
         }
     }

@@ -100,11 +100,6 @@ impl Transport {
         }
     }
 
-    /// Whether this rank has brought trays for `peer`, and now holds none.
-    pub fn trays_are_away(&self, peer: Peer) -> bool {
-        self.links.get(peer).and_then(|link| link.trays.as_ref()).is_some_and(|trays| trays.are_away())
-    }
-
     fn connect(&mut self, peer: Peer, bulk: bool) -> Result<usize> {
         match (self.seat(peer), &self.network) {
             (Some(seat), _) => {

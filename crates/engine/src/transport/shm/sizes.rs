@@ -32,7 +32,7 @@ pub fn pipes(ranks: usize) -> usize {
     if ranks <= FEW_RANKS { TRAYS_START / pipe_bytes(ranks) } else { 2 }
 }
 
-/// How many trays a rank brings to a pair, and to all pairs. Two keep an exchange going; eight carry a whole answer.
+/// How many trays a rank brings to a pair, and to all pairs. Eight carry a whole answer of 256 KiB.
 pub fn trays(ranks: usize) -> (u8, u8) {
     if ranks <= 5 { (8, 32) } else { (2, 16) }
 }
