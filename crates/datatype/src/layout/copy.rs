@@ -167,14 +167,33 @@ struct Blocks {
     count: usize,
 }
 
+/// Stores wait in line for their cache lines, so unpacking asks for them this many runs ahead.
+const RUNS_AHEAD: usize = 16;
+
 impl Blocks {
     #[inline(always)]
-    fn each(mut self, copy: impl Fn(*mut u8, *mut u8)) {
-        for _ in 0..self.count {
-            copy(self.memory, self.packed);
-            self.memory = self.memory.wrapping_offset(self.stride);
-            self.packed = self.packed.wrapping_add(self.step);
-        }
+    fn each<const PACK: bool>(self, copy: impl Fn(*mut u8, *mut u8)) {
+        // In locals: the compiler fears that a copy changes the fields, and would store and load them for every run.
+        let Self { mut memory, stride, mut packed, step, count, .. } = self;
+        let mut copy_next = |prefetches: bool| {
+            if prefetches {
+                prefetch(memory.wrapping_offset(stride.wrapping_mul(RUNS_AHEAD as isize)));
+            }
+            copy(memory, packed);
+            (memory, packed) = (memory.wrapping_offset(stride), packed.wrapping_add(step));
+        };
+        let prefetched = if PACK || stride.unsigned_abs() < 32 { 0 } else { count.saturating_sub(RUNS_AHEAD) };
+        (0..prefetched).for_each(|_| copy_next(true));
+        (prefetched..count).for_each(|_| copy_next(false));
+    }
+}
+
+#[inline(always)]
+fn prefetch(_address: *const u8) {
+    // SAFETY: a prefetch never faults and changes no memory.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
     }
 }
 
@@ -186,9 +205,9 @@ unsafe fn blocks<const PACK: bool>(blocks: Blocks) {
             // SAFETY: each closure copies the `length` bytes of one of the caller's runs.
             unsafe {
                 match length {
-                    $($exact => blocks.each(|memory, packed| exact::<PACK, $exact>(memory, packed)),)*
-                    $(_ if length < 2 * $half => blocks.each(|memory, packed| ends::<PACK, $half>(memory, packed, length)),)*
-                    _ => blocks.each(|memory, packed| long::<PACK>(memory, packed, length)),
+                    $($exact => blocks.each::<PACK>(|memory, packed| exact::<PACK, $exact>(memory, packed)),)*
+                    $(_ if length < 2 * $half => blocks.each::<PACK>(|memory, packed| ends::<PACK, $half>(memory, packed, length)),)*
+                    _ => blocks.each::<PACK>(|memory, packed| long::<PACK>(memory, packed, length)),
                 }
             }
         };

@@ -55,7 +55,7 @@ impl<const N: usize> Race<N> {
 
     #[inline]
     pub fn turn(&mut self) -> Turn {
-        let challenger = self.challenger_leads != (self.timed >= N);
+        let challenger = self.challenger_is_next();
         let in_a_row = if self.streak.0 == challenger { self.streak.1 } else { 0 };
         let is_timed = self.until_heat == 0 && in_a_row >= self.warm_up;
         self.until_heat = self.until_heat.saturating_sub(1);
@@ -78,6 +78,11 @@ impl<const N: usize> Race<N> {
         self.rest = ((if changed { self.rests.start } else { self.rest }) * growth).min(self.rests.end);
         (self.until_heat, self.timed) = (self.rest, 0);
         Some(ratio)
+    }
+
+    #[inline]
+    pub fn challenger_is_next(&self) -> bool {
+        self.challenger_leads != (self.timed >= N)
     }
 
     pub fn challenger_leads(&self) -> bool {

@@ -238,16 +238,16 @@ impl Engine {
         let request = &mut self.p2p.requests[id];
         let (wakes, follower) = request.extra.as_mut().map_or((None, None), |e| (e.wakes.take(), e.follower.take()));
         let (error, peer) = (request.error.clone(), request.peer);
-        let (is_in_burst, has_head_start) =
-            request.extra.as_ref().map_or((false, false), |extra| (extra.is_in_burst, extra.has_head_start));
+        let (burst, has_head_start) =
+            request.extra.as_mut().map_or((None, false), |extra| (extra.burst.take(), extra.has_head_start));
         if has_head_start {
             self.drop_head_start(peer, id);
         }
         if self.p2p.requests[id].released {
             self.p2p.requests.close(id);
         }
-        if is_in_burst {
-            self.leave_burst(peer);
+        if let Some(holder) = burst {
+            self.leave_burst(holder, peer);
         }
         if let Some(task) = wakes {
             self.wake_task(task);

@@ -3,10 +3,13 @@
 //! Transfers that overlap delay each other, so what is timed is a burst: from a start with none in flight until
 //! there are none again. All of a burst takes one path. When ranks take turns on a core, that time is mostly other
 //! ranks', and what counts is the work: the time that this rank spends copying, for each copy that the path makes.
+//!
+//! Host exchanges are raced together, whoever the peers are, in the rank's evidence about itself; see `pace`.
 
 use super::RequestId;
+use super::pace::{Pace, announce};
 use crate::Engine;
-use crate::memory::Race;
+use crate::memory::{Race, Turn};
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
 use std::time::{Duration, Instant};
@@ -35,6 +38,7 @@ impl Contest {
 #[derive(Default)]
 pub(crate) struct Evidence {
     races: [[Option<Box<Race<2>>>; CLASSES]; 2],
+    paces: [Pace; CLASSES],
     burst: Option<Burst>,
 }
 
@@ -54,13 +58,26 @@ enum Clock {
     Work(Duration, u64),
 }
 
+impl Burst {
+    /// How long how many bytes took, if that was measured.
+    fn timing(&self) -> Option<(Duration, u64)> {
+        match *self.clock.as_ref()? {
+            Clock::Since(start) => Some((start.elapsed(), self.bytes)),
+            Clock::Work(_, 0) => None,
+            Clock::Work(time, bytes) => Some((if self.challenger { time } else { 2 * time }, bytes)),
+        }
+    }
+}
+
 impl Engine {
     /// Whether receive `id`, just matched, should take the contest's challenger.
     pub(super) fn takes_challenger(&mut self, id: RequestId, contest: Contest) -> bool {
         let counts_work = contest == Contest::SingleCopy && self.is_crowded();
-        let request = &mut self.p2p.requests[id];
+        let is_paced = contest == Contest::SingleCopy && !counts_work && self.is_in_exchange();
+        let holder = if is_paced { self.me() } else { self.p2p.requests[id].peer };
+        let (request, me) = (&mut self.p2p.requests[id], &self.transport.shm.me);
         let (len, class) = (request.remaining, ((request.remaining >> 13).max(1).ilog(8) as usize).min(CLASSES - 1));
-        let Evidence { races, burst } = &mut self.p2p.conversations.entry(request.peer).evidence;
+        let Evidence { races, paces, burst } = &mut self.p2p.conversations.entry(holder).evidence;
         let race = races[contest as usize][class].get_or_insert_with(|| {
             let lap = if contest == Contest::SingleCopy { self.transport.shm.pipes.bytes as u64 / len } else { 0 };
             Box::new(Race::new(1.1, 1..1024).with_warm_up(lap as u32))
@@ -69,7 +86,8 @@ impl Engine {
             return race.challenger_leads();
         }
         let burst = burst.get_or_insert_with(|| {
-            let turn = race.turn();
+            let given = is_paced.then(|| paces[class].follow(me.node.pace(class), me.number)).flatten();
+            let turn = given.map_or_else(|| race.turn(), |challenger| Turn { challenger, is_timed: false });
             let start = || if counts_work { Clock::Work(Duration::ZERO, 0) } else { Clock::Since(Instant::now()) };
             Burst {
                 contest,
@@ -81,7 +99,7 @@ impl Engine {
             }
         });
         (burst.bytes, burst.in_flight) = (burst.bytes + len, burst.in_flight + 1);
-        request.extra().is_in_burst = true;
+        request.extra().burst = Some(holder);
         burst.challenger
     }
 
@@ -105,21 +123,23 @@ impl Engine {
         result
     }
 
-    pub(super) fn leave_burst(&mut self, peer: Peer) {
-        let Evidence { races, burst } = &mut self.p2p.conversations.entry(peer).evidence;
+    /// A receive from `peer` has ended.
+    pub(super) fn leave_burst(&mut self, holder: Peer, peer: Peer) {
+        let is_paced = holder == self.me();
+        let Evidence { races, burst, .. } = &mut self.p2p.conversations.entry(holder).evidence;
         let ended = burst.take_if(|burst| {
             burst.in_flight -= 1;
             burst.in_flight == 0
         });
-        let Some(Burst { contest, class, challenger, clock: Some(clock), bytes, .. }) = ended else { return };
-        let (took, bytes) = match clock {
-            Clock::Since(start) => (start.elapsed(), bytes),
-            Clock::Work(_, 0) => return,
-            Clock::Work(time, bytes) => (if challenger { time } else { 2 * time }, bytes),
-        };
-        let Some(race) = &mut races[contest as usize][class] else { return };
-        let Some(ratio) = race.record(took, bytes) else { return };
-        let (name, usual) = contest.paths();
+        let Some(burst) = ended else { return };
+        let Some(race) = &mut races[burst.contest as usize][burst.class] else { return };
+        let ratio = burst.timing().and_then(|(took, bytes)| race.record(took, bytes));
+        if is_paced {
+            let me = &self.transport.shm.me;
+            announce(me.node.pace(burst.class), me.number, race.challenger_is_next());
+        }
+        let Some(ratio) = ratio else { return };
+        let (name, usual) = burst.contest.paths();
         let reason = format!("last timed at {ratio:.2} times the time of {}", usual.name());
         let finding = match race.challenger_leads() {
             true => Finding::works(name, Some(peer), reason),

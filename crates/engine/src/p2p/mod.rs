@@ -15,6 +15,7 @@ mod matching;
 mod message;
 #[allow(unsafe_code)]
 mod outbox;
+mod pace;
 #[allow(unsafe_code)]
 mod receive;
 mod rendezvous;

@@ -30,6 +30,11 @@ impl Engine {
         Some(self.p2p.requests.pending(id?)?.peer)
     }
 
+    /// Whether this rank has a long message of its own under way.
+    pub(super) fn is_in_exchange(&mut self) -> bool {
+        self.pending_peer(self.p2p.load.offered).is_some()
+    }
+
     pub(super) fn offer(&mut self, id: RequestId, envelope: Header) -> Result<Envelope> {
         let earlier = self.p2p.load.offered.replace(id);
         let is_busy = self.pending_peer(earlier).is_some_and(|peer| peer != self.p2p.requests[id].peer);
@@ -68,9 +73,8 @@ impl Engine {
             self.accept_device(id, offer, tail).or_else(|error| self.fail(id, error))
         } else if self.prefers_single_copy(id, offer) {
             // Whichever end has less to do copies. A sender that shares a core would only delay its part.
-            let is_exchange = self.pending_peer(self.p2p.load.offered).is_some();
             let ours = match also_from {
-                _ if is_exchange || offer.flags & Offer::BUSY != 0 || self.is_crowded() => len,
+                _ if self.is_in_exchange() || offer.flags & Offer::BUSY != 0 || self.is_crowded() => len,
                 Some(other) if other != peer => 0,
                 _ => (len / 2) & !4095,
             };

@@ -81,7 +81,8 @@ pub(crate) struct Extra {
     pub wakes: Option<TaskId>,
     /// A manual request that completes with this one.
     pub follower: Option<RequestId>,
-    pub is_in_burst: bool,
+    /// Whose evidence holds the burst that this receive is part of.
+    pub burst: Option<Peer>,
     pub has_head_start: bool,
     pub landing: Option<Landing>,
     pub starter: Option<Starter>,

@@ -35,6 +35,7 @@ struct Hall {
     gpu_users: [AtomicU32; 64],
     resting: Padded,
     returns: Padded,
+    paces: [AtomicU64; 8],
 }
 
 #[repr(C, align(128))]
@@ -228,6 +229,11 @@ impl Node {
     /// Counts the times that a rank has come back to waiting from long work.
     pub(crate) fn returns(&self) -> &AtomicU32 {
         &self.hall().returns.0
+    }
+
+    /// How the node's exchanges move, for each class of lengths.
+    pub(crate) fn pace(&self, class: usize) -> &AtomicU64 {
+        &self.hall().paces[class]
     }
 
     pub(crate) fn slice(&self, seat: usize) -> Range<u64> {
