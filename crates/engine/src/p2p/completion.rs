@@ -247,7 +247,7 @@ impl Engine {
             self.p2p.requests.close(id);
         }
         if let Some(holder) = burst {
-            self.leave_burst(holder, peer);
+            self.leave_burst(holder);
         }
         if let Some(task) = wakes {
             self.wake_task(task);

@@ -123,8 +123,7 @@ impl Engine {
         result
     }
 
-    /// A receive from `peer` has ended.
-    pub(super) fn leave_burst(&mut self, holder: Peer, peer: Peer) {
+    pub(super) fn leave_burst(&mut self, holder: Peer) {
         let is_paced = holder == self.me();
         let Evidence { races, burst, .. } = &mut self.p2p.conversations.entry(holder).evidence;
         let ended = burst.take_if(|burst| {
@@ -140,10 +139,11 @@ impl Engine {
         }
         let Some(ratio) = ratio else { return };
         let (name, usual) = burst.contest.paths();
-        let reason = format!("last timed at {ratio:.2} times the time of {}", usual.name());
+        let (peer, scope) = if is_paced { (None, ", for all this node's exchanges") } else { (Some(holder), "") };
+        let reason = format!("last timed at {ratio:.2} times the time of {}{scope}", usual.name());
         let finding = match race.challenger_leads() {
-            true => Finding::works(name, Some(peer), reason),
-            false => Finding::fails(name, Some(peer), reason, usual.name()),
+            true => Finding::works(name, peer, reason),
+            false => Finding::fails(name, peer, reason, usual.name()),
         };
         self.record(finding);
     }

@@ -153,6 +153,34 @@ fn a_one_way_flow_goes_on_without_trays() {
 }
 
 #[test]
+fn one_rank_times_an_exchange_and_the_others_follow_it_onto_both_paths() {
+    const LEN: usize = 300_000;
+    let mut members = cluster(4, 4, 0, &Settings::default());
+    for tag in 0..24 {
+        let sent: Vec<_> =
+            (0..4).map(|rank| send(&mut members[rank], (rank as u32 + 1) % 4, tag, LEN, Mode::Standard)).collect();
+        let receive = |Member { engine, world }: &mut Member| {
+            let mut storage = Storage::new(engine, &vec![255; LEN], false, None);
+            let buffer = storage.buffer(engine);
+            (engine.start_receive(world.user(), Pattern::ANY, buffer).unwrap(), storage)
+        };
+        let received: Vec<_> = members.iter_mut().map(receive).collect();
+        settle(&mut members);
+        for ((Member { engine, .. }, sent), (received, mut storage)) in members.iter_mut().zip(sent).zip(received) {
+            assert!([sent, received].iter().all(|&id| engine.is_complete(id) && engine.finish(id).error.is_none()));
+            assert!(storage.packed(engine) == vec![tag as u8; LEN]);
+        }
+    }
+    let can_reach = members[0].engine.reach(rankwire_engine::Peer(1)).is_some();
+    let findings = members.iter().flat_map(|member| member.engine.findings());
+    assert_eq!(findings.filter(|it| it.capability == "cross-process copy speed").count(), usize::from(can_reach));
+    for member in members.chunks(1) {
+        assert_eq!(bytes_by(member, Path::SingleCopy) > 0, can_reach);
+        assert!(bytes_by(member, Path::SharedMemory) >= LEN as u64);
+    }
+}
+
+#[test]
 fn an_unmatched_offer_can_be_cancelled_and_a_matched_one_cannot() {
     let mut members = cluster(2, 2, 0, &Settings::default());
     let ids = [1, 2].map(|tag| send(&mut members[0], 1, tag, 0, Mode::Synchronous));
