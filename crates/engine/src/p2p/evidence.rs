@@ -4,10 +4,10 @@
 //! there are none again. All of a burst takes one path. When ranks take turns on a core, that time is mostly other
 //! ranks', and what counts is the work: the time that this rank spends copying, for each copy that the path makes.
 //!
-//! Host exchanges are raced together, whoever the peers are, in the rank's evidence about itself; see `pace`.
+//! Host exchanges are raced together, whoever the peers are, in the rank's evidence about itself. See `pacesetter`.
 
 use super::RequestId;
-use super::pace::{Pace, announce};
+use super::pacesetter::{Follower, announce};
 use crate::Engine;
 use crate::memory::{Race, Turn};
 use crate::naming::Peer;
@@ -38,7 +38,7 @@ impl Contest {
 #[derive(Default)]
 pub(crate) struct Evidence {
     races: [[Option<Box<Race<2>>>; CLASSES]; 2],
-    paces: [Pace; CLASSES],
+    followers: [Follower; CLASSES],
     burst: Option<Burst>,
 }
 
@@ -77,7 +77,7 @@ impl Engine {
         let holder = if is_paced { self.me() } else { self.p2p.requests[id].peer };
         let (request, me) = (&mut self.p2p.requests[id], &self.transport.shm.me);
         let (len, class) = (request.remaining, ((request.remaining >> 13).max(1).ilog(8) as usize).min(CLASSES - 1));
-        let Evidence { races, paces, burst } = &mut self.p2p.conversations.entry(holder).evidence;
+        let Evidence { races, followers, burst } = &mut self.p2p.conversations.entry(holder).evidence;
         let race = races[contest as usize][class].get_or_insert_with(|| {
             let lap = if contest == Contest::SingleCopy { self.transport.shm.pipes.bytes as u64 / len } else { 0 };
             Box::new(Race::new(1.1, 1..1024).with_warm_up(lap as u32))
@@ -86,7 +86,7 @@ impl Engine {
             return race.challenger_leads();
         }
         let burst = burst.get_or_insert_with(|| {
-            let given = is_paced.then(|| paces[class].follow(me.node.pace(class), me.number)).flatten();
+            let given = is_paced.then(|| followers[class].follow(me.node.announcement(class), me.number)).flatten();
             let turn = given.map_or_else(|| race.turn(), |challenger| Turn { challenger, is_timed: false });
             let start = || if counts_work { Clock::Work(Duration::ZERO, 0) } else { Clock::Since(Instant::now()) };
             Burst {
@@ -135,7 +135,7 @@ impl Engine {
         let ratio = burst.timing().and_then(|(took, bytes)| race.record(took, bytes));
         if is_paced {
             let me = &self.transport.shm.me;
-            announce(me.node.pace(burst.class), me.number, race.challenger_is_next());
+            announce(me.node.announcement(burst.class), me.number, race.challenger_is_next());
         }
         let Some(ratio) = ratio else { return };
         let (name, usual) = burst.contest.paths();

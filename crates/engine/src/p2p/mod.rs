@@ -15,7 +15,7 @@ mod matching;
 mod message;
 #[allow(unsafe_code)]
 mod outbox;
-mod pace;
+mod pacesetter;
 #[allow(unsafe_code)]
 mod receive;
 mod rendezvous;

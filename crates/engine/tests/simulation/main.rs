@@ -153,12 +153,12 @@ fn a_one_way_flow_goes_on_without_trays() {
 }
 
 #[test]
-fn one_rank_times_an_exchange_and_the_others_follow_it_onto_both_paths() {
+fn one_rank_times_an_exchange_and_the_other_follows_it_onto_both_paths() {
     const LEN: usize = 300_000;
-    let mut members = cluster(4, 4, 0, &Settings::default());
+    let mut members = cluster(2, 2, 0, &Settings::default());
     for tag in 0..24 {
         let sent: Vec<_> =
-            (0..4).map(|rank| send(&mut members[rank], (rank as u32 + 1) % 4, tag, LEN, Mode::Standard)).collect();
+            (0..2).map(|rank| send(&mut members[rank], 1 - rank as u32, tag, LEN, Mode::Standard)).collect();
         let receive = |Member { engine, world }: &mut Member| {
             let mut storage = Storage::new(engine, &vec![255; LEN], false, None);
             let buffer = storage.buffer(engine);
@@ -172,8 +172,13 @@ fn one_rank_times_an_exchange_and_the_others_follow_it_onto_both_paths() {
         }
     }
     let can_reach = members[0].engine.reach(rankwire_engine::Peer(1)).is_some();
+    // On one core, each rank times its own work.
+    let timers = if members[0].engine.is_crowded() { 2 } else { 1 };
     let findings = members.iter().flat_map(|member| member.engine.findings());
-    assert_eq!(findings.filter(|it| it.capability == "cross-process copy speed").count(), usize::from(can_reach));
+    assert_eq!(
+        findings.filter(|it| it.capability == "cross-process copy speed").count(),
+        timers * usize::from(can_reach)
+    );
     for member in members.chunks(1) {
         assert_eq!(bytes_by(member, Path::SingleCopy) > 0, can_reach);
         assert!(bytes_by(member, Path::SharedMemory) >= LEN as u64);

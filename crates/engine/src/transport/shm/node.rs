@@ -35,7 +35,7 @@ struct Hall {
     gpu_users: [AtomicU32; 64],
     resting: Padded,
     returns: Padded,
-    paces: [AtomicU64; 8],
+    announcements: [AtomicU64; 8],
 }
 
 #[repr(C, align(128))]
@@ -232,8 +232,8 @@ impl Node {
     }
 
     /// How the node's exchanges move, for each class of lengths.
-    pub(crate) fn pace(&self, class: usize) -> &AtomicU64 {
-        &self.hall().paces[class]
+    pub(crate) fn announcement(&self, class: usize) -> &AtomicU64 {
+        &self.hall().announcements[class]
     }
 
     pub(crate) fn slice(&self, seat: usize) -> Range<u64> {

@@ -15,12 +15,12 @@ const SEAT_SHIFT: u32 = 32;
 
 /// What one rank has seen of one announcement.
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct Follower {
     seen: u64,
     repeats: u32,
 }
 
-impl Pace {
+impl Follower {
     /// Whether to take the challenger this turn, or `None` if the rank at `seat` sets the pace.
     pub fn follow(&mut self, word: &AtomicU64, seat: usize) -> Option<bool> {
         let now = word.load(Relaxed);
@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn the_first_rank_leads_until_it_falls_silent() {
-        let (word, [mut first, mut second]) = (AtomicU64::new(0), [Pace::default(), Pace::default()]);
+        let (word, [mut first, mut second]) = (AtomicU64::new(0), [Follower::default(), Follower::default()]);
         for turn in 0..100 {
             assert_eq!((first.follow(&word, 0), second.follow(&word, 1)), (None, Some(turn > 50)));
             announce(&word, 1, false);
