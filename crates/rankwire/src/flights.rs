@@ -124,8 +124,7 @@ mod tests {
         let world = crate::init().unwrap();
         let mut flights = Flights::new();
         let start = || {
-            let request = world.call("test", |call, _| call.manual_request(0)).unwrap();
-            enter("test", |call| call.complete(request, Ok(Status::default())));
+            let request = world.call("test", |call, _| call.finished_request(0, Status::default())).unwrap();
             flights.add_message(request)
         };
         let mut older = start();

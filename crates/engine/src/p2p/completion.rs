@@ -143,6 +143,14 @@ impl Engine {
         Ok(self.p2p.requests.open(Phase::Manual, owner, crate::Buffer::EMPTY)?.id)
     }
 
+    /// A request that has already succeeded.
+    #[inline(always)]
+    pub fn finished_request(&mut self, owner: u32, status: Status) -> Result<RequestId> {
+        let request = self.p2p.requests.open(Phase::Done, owner, crate::Buffer::EMPTY)?;
+        request.status = status;
+        Ok(request.id)
+    }
+
     /// Completes a manual request.
     pub fn complete(&mut self, id: RequestId, result: Result<Status>) {
         if let Some(request) = self.p2p.requests.pending(id) {

@@ -60,9 +60,7 @@ impl Form {
         }
         // The program's functions run in this call, which therefore does everything and waits for no other rank.
         let len = Self { collective: false, ..self }.block(mpi, file, data)?;
-        let request = mpi.manual_request(file.handle().0)?;
-        mpi.complete(request, Ok(Status { len, ..Status::default() }));
-        Ok(request)
+        mpi.finished_request(file.handle().0, Status { len, ..Status::default() })
     }
 
     fn run(self, mpi: &mut Mpi, file: FileRef, data: Data, how: How) -> Result<()> {

@@ -31,16 +31,19 @@ pub(crate) fn status_from_nobody(abi: &Abi) -> Status {
 }
 
 /// A request that is complete, with the status of a receive from `MPI_PROC_NULL`.
+#[inline(always)]
 fn receive_nothing(engine: &mut Engine, abi: &Abi, owner: Handle) -> Result<RequestId> {
-    let id = engine.manual_request(owner.0)?;
-    engine.complete(id, Ok(status_from_nobody(abi)));
-    Ok(id)
+    engine.finished_request(owner.0, status_from_nobody(abi))
 }
 
-#[cold]
+/// A rank at the edge of a grid does this at every step.
+#[inline(always)]
 fn with_nobody(mpi: &mut Mpi, comm: CommRef, how: How) -> Result<()> {
     let (abi, owner) = (mpi.abi, comm.handle());
-    how.run(mpi, &comm, move |engine| receive_nothing(engine, abi, owner))
+    match how {
+        How::Nonblocking(request) => request.set(Request::plain(receive_nothing(mpi, abi, owner)?)),
+        _ => how.run(mpi, &comm, move |engine| receive_nothing(engine, abi, owner)),
+    }
 }
 
 #[inline(always)]
