@@ -36,7 +36,8 @@ impl<W: Waiter> Turn<'_, W> {
             } else if root == self.board.me {
                 self.post(first, data, len, len)?;
             } else {
-                W::copy(self.read_any(root, first)?.0, data, sent);
+                let (post, _) = self.read_any(root, first)?;
+                self.deliver_short(post, data, sent);
             }
         }
         self.end().map(|()| sent)

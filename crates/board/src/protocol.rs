@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rankwire_ring::{Stack, TRAY_BYTES, fetch_for_writing};
+use rankwire_ring::{Stack, TRAY_BYTES, fetch_all_for_writing, take_tray};
 
 use crate::Tuning;
 use crate::layout::{CELLS, INLINE, LINE, Label, Section};
@@ -41,17 +41,13 @@ pub trait Waiter {
     /// As for [`std::ptr::copy_nonoverlapping`].
     unsafe fn hand_over(&mut self, from: *const u8, to: *mut u8, len: usize, call_bytes: usize);
 
-    /// A plain copy, quick for a few bytes.
+    /// Copies a piece of `total` bytes, quickly if they are few. `from_tray` says that this member keeps the source.
     ///
     /// # Safety
     /// As for [`std::ptr::copy_nonoverlapping`].
-    #[inline(always)]
-    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        // SAFETY: the caller's contract.
-        unsafe { from.copy_to_nonoverlapping(to, len) }
-    }
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize, total: usize, from_tray: bool);
 
-    /// Copies past the caches, and completes the copy before any later store.
+    /// Copies a piece of more than the caches hold, and completes the copy before any later store.
     ///
     /// # Safety
     /// As for [`std::ptr::copy_nonoverlapping`].
@@ -141,15 +137,21 @@ impl Board {
         self.base.wrapping_add(self.members * self.stride + usize::from(tray) * TRAY_BYTES)
     }
 
+    #[inline(always)]
+    pub(crate) fn is_in_tray(&self, address: *const u8) -> bool {
+        address.addr().wrapping_sub(self.tray(0).addr()) < 2 * usize::from(self.tuning.trays) * TRAY_BYTES
+    }
+
     /// The bytes of a post that is not in its cell.
     #[inline(always)]
-    fn open(&mut self, member: usize, step: Step, offset: usize) -> *const u8 {
+    fn open(&mut self, member: usize, step: Step, offset: usize, call_bytes: usize) -> *const u8 {
         let Some(past) = offset.checked_sub(self.tuning.ring_bytes) else {
             return self.ring(member).wrapping_add(offset);
         };
         let tray = (past / TRAY_BYTES) as u8;
         // A post may be read twice.
         if !self.reading.contains(&(step, tray)) {
+            take_tray(self.tray(tray), call_bytes);
             self.reading.push_back((step, tray));
         }
         self.tray(tray)
@@ -263,7 +265,11 @@ impl<W: Waiter> Turn<'_, W> {
         // SAFETY: the caller's contract, and nobody reads a draft yet.
         unsafe {
             let to = draft.data.add(at);
-            if draft.is_tray { W::copy(from, to, len) } else { self.waiter.hand_over(from, to, len, call_bytes) }
+            if draft.is_tray {
+                W::copy(from, to, len, call_bytes, false)
+            } else {
+                self.waiter.hand_over(from, to, len, call_bytes)
+            }
         }
     }
 
@@ -298,8 +304,7 @@ impl<W: Waiter> Turn<'_, W> {
         cell.label.store(Label::new(draft.ring_offset, call_bytes).0, Relaxed);
         cell.step.store(draft.step, Release);
         if draft.ring_offset.is_some() && !draft.is_tray && draft.len < self.board.tuning.write_ahead {
-            let next = draft.data.wrapping_add(draft.len.next_multiple_of(LINE));
-            (0..draft.len.div_ceil(LINE)).for_each(|line| fetch_for_writing(next.wrapping_add(line * LINE)));
+            fetch_all_for_writing(draft.data.wrapping_add(draft.len.next_multiple_of(LINE)), draft.len);
         }
         self.wake_watchers();
     }
@@ -327,8 +332,9 @@ impl<W: Waiter> Turn<'_, W> {
         let cell = self.board.section(member).cell(step);
         self.wait_for(member, &cell.step, step)?;
         let label = Label(cell.label.load(Relaxed));
-        let data =
-            label.ring_offset().map_or(cell.inline.get().cast_const().cast(), |at| self.board.open(member, step, at));
+        let data = label
+            .ring_offset()
+            .map_or(cell.inline.get().cast_const().cast(), |at| self.board.open(member, step, at, label.call_bytes()));
         Ok((data, label.call_bytes()))
     }
 
@@ -411,9 +417,19 @@ impl<W: Waiter> Turn<'_, W> {
             match from == to {
                 true => {}
                 false if self.streams(output_bytes) => W::stream(from, to, len),
-                false => W::copy(from, to, len),
+                false => W::copy(from, to, len, output_bytes, self.board.is_in_tray(from)),
             }
         }
+    }
+
+    /// Copies out of a post, in a call of one step.
+    ///
+    /// # Safety
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    #[inline(always)]
+    pub(crate) unsafe fn deliver_short(&self, from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { W::copy(from, to, len, 0, self.board.is_in_tray(from)) }
     }
 
     #[inline]

@@ -62,7 +62,8 @@ impl<W: Waiter> Turn<'_, W> {
             self.post(step, input, len, len)?;
             self.deliver(input, output.add(self.board.me * len), len, 0);
             for member in self.board.others() {
-                W::copy(self.read(member, step, len)?, output.add(member * len), len);
+                let post = self.read(member, step, len)?;
+                self.deliver_short(post, output.add(member * len), len);
             }
         }
         self.end()
@@ -78,7 +79,8 @@ impl<W: Waiter> Turn<'_, W> {
             self.post_parts(step, len, len, |member| (input.add(member * len), len))?;
             self.deliver(input.add(own), output.add(own), len, 0);
             for member in self.board.others() {
-                W::copy(self.read_part(member, step, len, len)?, output.add(member * len), len);
+                let part = self.read_part(member, step, len, len)?;
+                self.deliver_short(part, output.add(member * len), len);
             }
         }
         self.end()

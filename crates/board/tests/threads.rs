@@ -44,6 +44,11 @@ impl Waiter for Sleeper<'_> {
         unsafe { Self::stream(from, to, len) }
     }
 
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize, _: usize, _: bool) {
+        // SAFETY: the caller's contract.
+        unsafe { Self::stream(from, to, len) }
+    }
+
     unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's contract.
         unsafe { from.copy_to_nonoverlapping(to, len) }

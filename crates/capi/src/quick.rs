@@ -7,7 +7,7 @@
 //! Every function is as unsafe as its entry, and borrows objects uncounted only while it cannot leave the gate.
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
-use rankwire_engine::{Attempt, Awaited, Buffer, Channel, Pattern, Place, Rank, RequestId, Result, Status, Tag};
+use rankwire_engine::{Attempt, Awaited, Buffer, Channel, Pattern, Place, Rank, RequestId, Result, Tag};
 
 use crate::abi::Form;
 use crate::args::{IntoArg, StatusOut};
@@ -101,7 +101,7 @@ pub unsafe fn MPI_Recv(mpi: &mut Mpi, form: Form, [side @ .., comm, status]: [i6
 pub unsafe fn MPI_Irecv(mpi: &mut Mpi, form: Form, [side @ .., comm, request]: [i64; 7]) -> Outcome {
     // SAFETY: the C caller's promise.
     let side = unsafe { Side::new(mpi, side, comm) }.filter(|_| request != 0)?;
-    let id = mpi.try_post(side.channel.user(), Pattern::exactly(side.rank, side.tag), side.buffer())?;
+    let id = mpi.try_post(side.channel.user(), Pattern::exactly(side.rank, side.tag), &side.buffer())?;
     // SAFETY: the pointer is not null.
     unsafe { hand_out(form, request, Request::plain(id)) };
     Some(Ok(()))
@@ -125,9 +125,9 @@ pub unsafe fn MPI_Waitall(mpi: &mut Mpi, form: Form, [count, requests, statuses]
     let count = usize::try_from(count).ok().filter(|_| requests != 0)?;
     let place = |index: usize| requests + index as i64 * if form.abi.standard { 8 } else { 4 };
     // SAFETY: the C caller passed `count` handles, and only the low half of one matters.
-    let find = |mpi: &Mpi, index| mpi.plain_request(Handle(unsafe { *(place(index) as *const u32) }));
+    let handle = |index| Handle(unsafe { *(place(index) as *const u32) });
     for index in 0..count {
-        let id = find(mpi, index)?;
+        let id = mpi.plain_request(handle(index))?;
         if id != RequestId::DONE && mpi.has_succeeded(id) != Some(true) {
             if let Err(error) = mpi.wait_until(Awaited::AllOf(&[id]), |engine| engine.has_succeeded(id).is_some()) {
                 return Some(Err(error));
@@ -136,8 +136,7 @@ pub unsafe fn MPI_Waitall(mpi: &mut Mpi, form: Form, [count, requests, statuses]
         }
     }
     for index in 0..count {
-        let pending = find(mpi, index).filter(|&id| id != RequestId::DONE);
-        let status = pending.map_or(Status::default(), |id| mpi.finish_succeeded(id));
+        let status = mpi.finish_plain_request(handle(index)).unwrap_or_default();
         // SAFETY: the C caller's promise.
         unsafe {
             StatusOut::new(form.abi, statuses).at(index).set(&status);

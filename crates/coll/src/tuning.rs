@@ -55,16 +55,16 @@ fn is_long(members: usize, ring_bytes: usize) -> bool {
 
 /// When ranks outnumber cores, a round costs a hand-off of each core: so fewer rounds, and larger pieces.
 pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
-    let whole_fold = match (members, crowded) {
-        (_, true) => 128 * KIB / members,
-        (2, false) => 64 * KIB,
-        (_, false) => (8 * KIB / members).max(48),
+    let (whole_fold, least_piece) = match (members, crowded) {
+        (_, true) => (128 * KIB / members, 256 * KIB),
+        (2, false) => (64 * KIB, 16 * KIB),
+        (_, false) => ((8 * KIB / members).max(48), 8 * KIB),
     };
     Tuning {
         ring_bytes,
         trays: if members == 2 && ring_bytes >= SHORT_LAP { 8 } else { 0 },
         pieces: if crowded { 1 } else { 8 },
-        least_piece: if crowded { 256 * KIB } else { 8 * KIB },
+        least_piece,
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },
         whole_fold,
         streaming: rankwire_os::cpus::cache_size(3).map_or(16 * MIB, |bytes| bytes / 2).clamp(4 * MIB, 48 * MIB),
@@ -84,7 +84,7 @@ pub type PullRace = Race<2>;
 /// than a run of calls does, so there it must win clearly.
 pub fn pull_race(members: usize, crowded: bool, block: usize) -> PullRace {
     let lap = MIB.div_ceil(block * (members - 1)).min(16);
-    Race::new(if members == 2 || crowded { 1.1 } else { 0.8 }, 2..4096).with_warm_up(lap as u32)
+    Race::new(if members == 2 || crowded { 1.1 } else { 0.8 }, 8..4096).starting_after(2).with_warm_up(lap as u32)
 }
 
 /// A gather's root looks for blocks up to this size in turn, before it posts receives.

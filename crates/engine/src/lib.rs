@@ -18,7 +18,7 @@ pub use engine::{Engine, Setup};
 pub use error::{Error, ErrorClass, Result};
 pub use gate::{Awaited, Call, Gate, Stall, Watch};
 pub use memory::{
-    Buffer, Handoff, Race, SharedAddress, SharedMemory, Turn, copy_bytes, copy_past_cache, exceeds_cache,
+    Buffer, Handoff, Race, SharedAddress, SharedMemory, Turn, copy_bytes, copy_outsized, copy_piece, exceeds_cache,
 };
 pub use naming::{Channel, Context, ContextId, Group, Pattern, Peer, ProcessName, Rank, Route, Tag};
 pub use p2p::{Activity, Attempt, Completion, Message, Mode, RequestId, Status};

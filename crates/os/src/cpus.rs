@@ -68,19 +68,35 @@ pub const SHORT_LAP: usize = 512 << 10;
 /// moved on to the shared cache. So there a lap must be longer than a core's cache.
 pub fn lap_bytes() -> usize {
     static LAP: LazyLock<usize> = LazyLock::new(|| {
-        let own_cache = if is_amd() { cache_size(2).unwrap_or(0) } else { 0 };
+        let own_cache = if family() == Family::Amd { cache_size(2).unwrap_or(0) } else { 0 };
         (2 * own_cache).next_power_of_two().clamp(SHORT_LAP, 2 << 20)
     });
     *LAP
 }
 
-/// Only AMD's cores have SSE4a.
+/// The kinds of processor that move bytes between cores in different ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Amd,
+    /// Xeons from Skylake to Cooper Lake.
+    Skylake,
+    Intel,
+    /// Not x86, or too old for AVX2.
+    Other,
+}
+
+/// Only AMD's cores have SSE4a, and only those Xeons have AVX-512 without its byte permutes.
 #[inline]
-pub fn is_amd() -> bool {
+pub fn family() -> Family {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("sse4a");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    if is_x86_feature_detected!("avx2") {
+        return match is_x86_feature_detected!("avx512f") && !is_x86_feature_detected!("avx512vbmi") {
+            _ if is_x86_feature_detected!("sse4a") => Family::Amd,
+            true => Family::Skylake,
+            false => Family::Intel,
+        };
+    }
+    Family::Other
 }
 
 fn leading_number(text: &str) -> Option<usize> {

@@ -105,7 +105,7 @@ impl<'scope> Scope<'scope, '_> {
             // SAFETY: the buffer is borrowed for the whole scope.
             let data = unsafe { data.lend(call) }?;
             let route = inside.channel().user();
-            call.try_post(route, pattern, data.clone()).map_or_else(|| call.start_receive(route, pattern, data), Ok)
+            call.try_post(route, pattern, &data).map_or_else(|| call.start_receive(route, pattern, data), Ok)
         })?;
         Ok(Incoming {
             request: self.request(self.flights.add_message(request)),

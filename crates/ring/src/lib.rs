@@ -4,6 +4,8 @@
 
 mod bell;
 #[allow(unsafe_code)]
+mod fetch;
+#[allow(unsafe_code)]
 mod layout;
 #[cfg(test)]
 #[allow(unsafe_code)]
@@ -17,7 +19,8 @@ mod trays;
 mod writer;
 
 pub use bell::Bell;
+pub use fetch::{fetch_all_for_writing, fetch_for_writing};
 pub use layout::{Header, INLINE, Pipe, Ring, Shape};
 pub use reader::{Packet, Reader};
-pub use trays::{Stack, TRAY_BYTES, Trays};
-pub use writer::{Writer, fetch_for_writing};
+pub use trays::{Stack, TRAY_BYTES, Trays, take_tray};
+pub use writer::Writer;

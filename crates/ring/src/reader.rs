@@ -1,9 +1,13 @@
 //! The receiving end of a ring.
 
+use crate::fetch::fetch_for_reading;
 use crate::layout::{Header, IN_TRAY, LINE, OUTSIDE, Outside, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::trays::Trays;
+use crate::trays::{Trays, take_tray};
 use std::rc::Rc;
+
+/// In a burst, handling this many packets takes as long as fetching a slot.
+const SLOTS_AHEAD: u32 = 4;
 
 /// The packet at the front of a ring. Its payload stays put until it is consumed.
 #[derive(Clone, Copy)]
@@ -12,6 +16,13 @@ pub struct Packet {
     pub payload: *const u8,
     pub len: usize,
     frees: Room,
+}
+
+impl Packet {
+    #[inline(always)]
+    pub fn is_in_tray(&self) -> bool {
+        matches!(self.frees, Room::Tray(_))
+    }
 }
 
 /// What holds a payload.
@@ -61,6 +72,7 @@ impl Reader {
         header.following = following;
         if area == IN_TRAY {
             let tray = position as u8;
+            take_tray(self.trays.address(tray), len as usize);
             return Some(Packet {
                 header,
                 payload: self.trays.address(tray),
@@ -74,6 +86,12 @@ impl Reader {
         };
         let end = position.wrapping_add(len.next_multiple_of(LINE));
         Some(Packet { header, payload, len: len as usize, frees: Room::Area(usize::from(area != 0), end) })
+    }
+
+    /// For when packets come in a row. Otherwise it would only take a slot from under the writer.
+    #[inline(always)]
+    pub fn fetch_ahead(&self) {
+        fetch_for_reading(std::ptr::from_ref(self.ring.slot(self.received.wrapping_add(SLOTS_AHEAD))).cast());
     }
 
     /// Gives the room of the packet just peeked back to the writer, or keeps its tray.

@@ -4,10 +4,21 @@
 //! has just been read is already in the right cache. Trays pile up at one end of a one-way flow, which then uses the
 //! ring.
 
+use crate::fetch::fetch_all_for_writing;
 use std::cell::Cell;
 
 /// The longest payload that a tray holds.
 pub const TRAY_BYTES: usize = 32 << 10;
+
+/// How much of a payload `take_tray` asks for.
+const TRAY_START: usize = 1024;
+
+/// Starts to bring in a payload that has come in a tray. A plain read may leave a copy with the writer, which the next
+/// write would have to wait for.
+#[inline(always)]
+pub fn take_tray(payload: *const u8, len: usize) {
+    fetch_all_for_writing(payload, len.min(TRAY_START));
+}
 
 /// The numbers of the trays that one end holds, with the last one read on top.
 #[derive(Clone, Copy, Default)]

@@ -1,5 +1,6 @@
 //! The sending end of a ring.
 
+use crate::fetch::fetch_for_writing;
 use crate::layout::{Header, IN_TRAY, INLINE, LINE, OUTSIDE, Outside, Pipe, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::trays::{TRAY_BYTES, Trays};
@@ -9,18 +10,6 @@ use std::rc::Rc;
 const FETCH_AHEAD: u32 = 2047;
 /// Stores leave a core in order, so in a burst each slot must already be on its way back from the reader.
 const SLOTS_AHEAD: u32 = 4;
-
-/// Asks for a line in the state that lets this core write it.
-#[inline(always)]
-pub fn fetch_for_writing(address: *const u8) {
-    // SAFETY: a prefetch never faults and changes no memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
 
 /// How far a byte area has been filled, and how far it was last seen to be emptied.
 #[derive(Clone, Copy, Default)]

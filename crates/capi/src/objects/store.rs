@@ -24,10 +24,18 @@ struct WithPayload<P: ?Sized> {
 
 struct Entry {
     shared: Rc<WithPayload<dyn Any>>,
+    /// Where `shared` points, which finding from it takes a look at its vtable.
+    address: *const (),
     /// How many times the handle must be freed.
     uses: usize,
     /// How many [`Pin`]s keep it working after that.
     pins: usize,
+}
+
+impl Entry {
+    fn new(shared: Rc<WithPayload<dyn Any>>) -> Self {
+        Self { address: Rc::as_ptr(&shared).cast(), shared, uses: 1, pins: 0 }
+    }
 }
 
 struct Tables([UnsafeCell<Table<Entry>>; Kind::COUNT]);
@@ -78,11 +86,7 @@ impl<K: Holds> Ref<K> {
         let made = Self::new(handle, payload);
         made.object().name.replace(name.into());
         // SAFETY: the thread holds an `Mpi`, and the borrow ends here.
-        unsafe { table(K::KIND) }.insert_predefined(
-            K::KIND,
-            handle,
-            Entry { shared: made.0.clone(), uses: 1, pins: 0 },
-        );
+        unsafe { table(K::KIND) }.insert_predefined(K::KIND, handle, Entry::new(made.0.clone()));
         made
     }
 
@@ -107,9 +111,7 @@ impl<K: Holds> Ref<K> {
     #[inline(always)]
     pub(crate) unsafe fn peek<'a>(handle: Handle) -> Option<&'a K::Payload> {
         // SAFETY: the caller's promise keeps the object alive, and its type is as in `resolve`.
-        unsafe {
-            Some(&(*Rc::as_ptr(&table(K::KIND).get(K::KIND, handle)?.shared).cast::<WithPayload<K::Payload>>()).payload)
-        }
+        unsafe { Some(&(*table(K::KIND).get(K::KIND, handle)?.address.cast::<WithPayload<K::Payload>>()).payload) }
     }
 
     /// Gives the program one more handle to free: the same one if it is still alive.
@@ -119,7 +121,7 @@ impl<K: Holds> Ref<K> {
         let same = |entry: &&mut Entry| std::ptr::addr_eq(Rc::as_ptr(&entry.shared), Rc::as_ptr(&self.0));
         match table.get(K::KIND, self.handle()).filter(same) {
             Some(entry) => entry.uses += 1,
-            None => self.object().handle.set(table.insert(K::KIND, Entry { shared: self.0.clone(), uses: 1, pins: 0 })),
+            None => self.object().handle.set(table.insert(K::KIND, Entry::new(self.0.clone()))),
         }
         self.clone()
     }

@@ -125,6 +125,12 @@ impl Mpi {
         }
     }
 
+    /// For a handle that `plain_request` has accepted, once its request has succeeded. `None` if it has no status.
+    #[inline(always)]
+    pub fn finish_plain_request(&mut self, handle: Handle) -> Option<rankwire_engine::Status> {
+        if handle == DONE { None } else { self.finish_succeeded(handle.0 % (1 << SLOT_BITS)) }
+    }
+
     /// `None` is `MPI_REQUEST_NULL`.
     #[inline(always)]
     pub fn find_request(&self, handle: Handle) -> Result<Option<Live>> {

@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use rankwire_board::{Board, Mismatch, Waiter};
 use rankwire_datatype::{Named, Reducer};
 use rankwire_engine::{
-    Awaited, Call, Error, ErrorClass, Handoff, Peer, Result, SharedAddress, SharedMemory, copy_bytes, copy_past_cache,
+    Awaited, Call, Error, ErrorClass, Handoff, Peer, Result, SharedAddress, SharedMemory, copy_outsized, copy_piece,
 };
 use rankwire_settings::Choice;
 
@@ -189,14 +189,14 @@ impl Waiter for Member<'_> {
     }
 
     #[inline(always)]
-    unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    unsafe fn copy(from: *const u8, to: *mut u8, len: usize, total: usize, from_tray: bool) {
         // SAFETY: the caller's contract.
-        unsafe { copy_bytes(from, to, len) }
+        unsafe { copy_piece(from, to, len, total as u64, from_tray) }
     }
 
     #[inline(always)]
     unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller's contract.
-        unsafe { copy_past_cache(from, to, len) }
+        unsafe { copy_outsized(from, to, len) }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rankwire_board::Board;
-use rankwire_engine::{Path, Result, copy_bytes, copy_past_cache, exceeds_cache};
+use rankwire_engine::{Path, Result, copy_bytes, copy_outsized, exceeds_cache};
 use rankwire_os::cross_copy;
 
 use super::attachment::Member;
@@ -93,7 +93,7 @@ impl Pulling {
         };
         let worked = others().zip(pids).all(read);
         if input.block(me) != output.block(me) {
-            let copy = if exceeds_cache(shape.bytes() as u64) { copy_past_cache } else { copy_bytes };
+            let copy = if exceeds_cache(shape.bytes() as u64) { copy_outsized } else { copy_bytes };
             // SAFETY: parts of this rank's own two blocks.
             unsafe { copy(input.block(me) as *const u8, output.block(me) as *mut u8, len) };
         }

@@ -1,11 +1,37 @@
 //! A buffer: where a message's bytes lie, seen as one packed stream.
 
 use super::Handoff;
-use super::copy::{copy_bytes, copy_past_cache, exceeds_cache};
+use super::copy::{copy_bytes, copy_outsized, copy_piece, exceeds_cache};
 use rankwire_datatype::{Datatype, Layout};
 use rankwire_gpu::{Place, Span};
+use rankwire_ring::Packet;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// Packed bytes on the host, on their way into a buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct Piece {
+    pub start: *const u8,
+    pub len: usize,
+    is_in_tray: bool,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub fn new(start: *const u8, len: usize) -> Self {
+        Self { start, len, is_in_tray: false }
+    }
+
+    #[inline(always)]
+    pub fn of(packet: &Packet) -> Self {
+        Self { start: packet.payload, len: packet.len, is_in_tray: packet.is_in_tray() }
+    }
+
+    #[inline(always)]
+    pub fn first(self, len: usize) -> Self {
+        Self { len: self.len.min(len), ..self }
+    }
+}
 
 /// Making a buffer is the unsafe step; using it is then safe.
 #[derive(Clone, Debug)]
@@ -75,6 +101,13 @@ impl Buffer {
     #[inline(always)]
     pub(crate) fn set_place(&mut self, place: Place) {
         self.place = place;
+    }
+
+    /// Becomes a copy of `other`. Both are one run, so there is nothing to drop or count, and it all stays in registers.
+    #[inline(always)]
+    pub(crate) fn copy_run(&mut self, other: &Self) {
+        debug_assert!(self.layout.is_none() && other.layout.is_none());
+        (self.address, self.len, self.place) = (other.address, other.len, other.place);
     }
 
     /// The first byte, if all are in one run.
@@ -159,17 +192,18 @@ impl Buffer {
         }
     }
 
-    /// As `write`, for one piece of a transfer of `total` bytes, which bypasses the cache if it would not fit.
+    /// As `write`, for one piece of a transfer of `total` bytes.
     ///
     /// # Safety
     /// As for `write`.
     #[inline(always)]
-    pub unsafe fn write_piece(&self, at: u64, input: *const u8, len: usize, total: u64) {
+    pub(crate) unsafe fn write_piece(&self, at: u64, Piece { start, len, is_in_tray }: Piece, total: u64) {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.contiguous() {
-                Some(start) if exceeds_cache(total) => copy_past_cache(input, (start + at as usize) as *mut u8, len),
-                _ => self.write(at, input, len),
+            match self.contiguous().map(|address| (address + at as usize) as *mut u8) {
+                Some(to) if exceeds_cache(total) => copy_outsized(start, to, len),
+                Some(to) => copy_piece(start, to, len, total, is_in_tray),
+                None => self.write(at, start, len),
             }
         }
     }
@@ -182,7 +216,7 @@ impl Buffer {
         unsafe {
             match (self.contiguous(), from.contiguous()) {
                 (Some(to), Some(from)) if to == from => {}
-                (_, Some(start)) => self.write_piece(0, start as *const u8, from.len as usize, from.len),
+                (_, Some(start)) => self.write_piece(0, Piece::new(start as *const u8, from.len as usize), from.len),
                 (Some(start), None) => from.read(0, start as *mut u8, from.len as usize),
                 (None, None) => {
                     let mut piece = std::mem::MaybeUninit::<[u8; 8192]>::uninit();

@@ -1,7 +1,16 @@
-//! Plain byte copies, tuned for their size.
+//! Plain byte copies, tuned for their size, for the caches that their two ends are in, and for the processor.
 
+use super::lines::{Way, copy_lines};
+use rankwire_os::cpus::{self, Family, family};
 use std::ptr::copy_nonoverlapping;
 use std::sync::LazyLock;
+
+/// Shorter copies are the same wherever their ends are.
+pub(super) const LONG: usize = 2048;
+/// A transfer of this many bytes has outgrown a core's own cache.
+const FAR: u64 = 1 << 20;
+/// Taking a tray slows its reader a little, and in a longer transfer the writer is waiting for the reader.
+const TAKEN: u64 = 128 << 10;
 
 /// `memcpy`, without the call for the sizes that fit a ring slot.
 ///
@@ -9,6 +18,16 @@ use std::sync::LazyLock;
 /// Both ranges are valid for `len` bytes and do not overlap.
 #[inline(always)]
 pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { copy_piece(from, to, len, 0, false) }
+}
+
+/// Copies a piece of a transfer of `total` bytes. `from_tray` says that this core is the next to write the source.
+///
+/// # Safety
+/// As for [`copy_bytes`].
+#[inline(always)]
+pub unsafe fn copy_piece(from: *const u8, to: *mut u8, len: usize, total: u64, from_tray: bool) {
     // SAFETY: each branch stays inside `len`; the two fixed-size moves may cover some bytes twice.
     unsafe {
         let both_ends = |width: usize| {
@@ -16,7 +35,7 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
             copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
         };
         match len {
-            2048.. => copy_long::<BETWEEN_CACHES>(from, to, len),
+            LONG.. => copy_long(from, to, len, total, from_tray),
             33.. => copy_nonoverlapping(from, to, len),
             16.. => both_ends(16),
             8.. => both_ends(8),
@@ -28,107 +47,81 @@ pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// The same for a source that is in no cache.
+/// glibc copies these lengths with `rep movsb`, which is best only on Intel's cores, and into their own cache.
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize, total: u64, from_tray: bool) {
+    let way = match family() {
+        Family::Amd if len <= 512 << 10 => Way::FetchingBoth,
+        Family::Skylake if from_tray && total <= TAKEN => Way::TakingSource,
+        Family::Skylake | Family::Intel if total >= FAR => Way::TwoStrands,
+        _ => Way::Memcpy,
+    };
+    // SAFETY: the caller's promise.
+    unsafe { copy_lines(way, from, to, len) }
+}
+
+/// Copies a piece of `total` bytes into lines that another core has read.
 ///
 /// # Safety
 /// As for [`copy_bytes`].
-pub unsafe fn copy_cold(from: *const u8, to: *mut u8, len: usize) {
+pub(super) unsafe fn copy_for_reader(from: *const u8, to: *mut u8, len: usize, total: u64) {
+    let way = match family() {
+        Family::Amd if exceeds_cache(total) => Way::Plain,
+        Family::Amd => Way::FetchingBoth,
+        Family::Skylake | Family::Intel => Way::TwoStrands,
+        Family::Other => Way::Memcpy,
+    };
     // SAFETY: the caller's promise.
-    unsafe { copy_long::<FROM_MEMORY>(from, to, len) }
+    unsafe { copy_lines(way, from, to, len) }
 }
 
-const BETWEEN_CACHES: u8 = 0;
-/// Prefetching by hand would only disturb the processor's own.
-const FROM_MEMORY: u8 = 1;
-#[cfg(target_arch = "x86_64")]
-const PAST_CACHE: u8 = 2;
-
-/// Within its own cache's size, glibc before 2.39 copies with `rep movsb`. On AMD's cores a loop of vectors fetches
-/// another core's lines sooner.
-#[inline(never)]
-unsafe fn copy_long<const WAY: u8>(from: *const u8, to: *mut u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    if (64..=512 << 10).contains(&len) && rankwire_os::cpus::is_amd() && std::arch::is_x86_feature_detected!("avx2") {
-        // SAFETY: the caller's promise, and the processor has AVX.
-        return unsafe { copy_lines::<WAY>(from, to, len) };
-    }
-    // SAFETY: the caller's promise.
-    unsafe { copy_nonoverlapping(from, to, len) }
-}
-
-/// Whether writing `len` bytes would push their own start out of the cache, so that bypassing it is faster.
+/// Whether writing `len` bytes would push their own start out of the cache.
 #[inline]
 pub fn exceeds_cache(len: u64) -> bool {
     static LIMIT: LazyLock<u64> =
-        LazyLock::new(|| rankwire_os::cpus::cache_size(3).map_or(8 << 20, |bytes| bytes as u64 / 4).min(16 << 20));
-    len > 1 << 20 && len >= *LIMIT
+        LazyLock::new(|| cpus::cache_size(3).map_or(8 << 20, |bytes| bytes as u64 / 4).min(16 << 20));
+    len > FAR && len >= *LIMIT
 }
 
-/// `memcpy` with stores that bypass the cache, which saves reading the destination first.
+/// Copies a piece of a transfer that exceeds the cache. Bypassing it saves reading the destination first, except that a
+/// Skylake does that slowly.
 ///
 /// # Safety
-/// Both ranges are valid for `len` bytes and do not overlap.
-pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    if len >= 256 && std::arch::is_x86_feature_detected!("avx") {
-        // SAFETY: the caller's promise, and the processor has AVX.
-        return unsafe { copy_lines::<PAST_CACHE>(from, to, len) };
-    }
+/// As for [`copy_bytes`].
+pub unsafe fn copy_outsized(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { copy_nonoverlapping(from, to, len) }
+    unsafe {
+        match family() {
+            Family::Skylake => copy_lines(Way::TwoStrands, from, to, len),
+            _ => copy_past_cache(from, to, len),
+        }
+    }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx")]
-unsafe fn copy_lines<const WAY: u8>(from: *const u8, to: *mut u8, len: usize) {
-    use std::arch::x86_64::*;
-    const FETCH_AHEAD: usize = 1024;
-    let head = to.align_offset(64);
-    let tail = len - (len - head) % 64;
-    // SAFETY: `head <= tail <= len`, and the stores of whole lines are aligned.
-    unsafe {
-        copy_nonoverlapping(from, to, head);
-        for at in (head..tail).step_by(64) {
-            let halves = [_mm256_loadu_si256(from.add(at).cast()), _mm256_loadu_si256(from.add(at + 32).cast())];
-            let line = to.add(at).cast::<__m256i>();
-            if WAY == PAST_CACHE {
-                // The processor's own prefetching stops at each page.
-                _mm_prefetch::<_MM_HINT_T1>(from.add((at + 2048).min(len - 1)).cast());
-                _mm256_stream_si256(line, halves[0]);
-                _mm256_stream_si256(line.add(1), halves[1]);
-            } else {
-                // Only within the range: the lines after it may be in use by another core.
-                if WAY == BETWEEN_CACHES && at + FETCH_AHEAD < len {
-                    _mm_prefetch::<_MM_HINT_T0>(from.add(at + FETCH_AHEAD).cast());
-                    rankwire_ring::fetch_for_writing(to.add(at + FETCH_AHEAD));
-                }
-                // Volatile, or the compiler turns the loop back into `memcpy`.
-                line.write_volatile(halves[0]);
-                line.add(1).write_volatile(halves[1]);
-            }
-        }
-        copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
-    }
-    if WAY == PAST_CACHE {
-        // Streamed stores are not ordered before the flag that announces them.
-        _mm_sfence();
-    }
+/// `memcpy` with stores that bypass the cache.
+///
+/// # Safety
+/// As for [`copy_bytes`].
+pub(super) unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
+    let way = if family() == Family::Amd { Way::PastCache } else { Way::TwoStrandsPastCache };
+    // SAFETY: the caller's promise.
+    unsafe { copy_lines(way, from, to, len) }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::lines::tests::check;
     use super::*;
 
     #[test]
-    fn every_length_and_alignment_copies_exactly_its_bytes() {
-        let from: Vec<u8> = (0..2300).map(|i| (i % 255 + 1) as u8).collect();
-        for copy in [copy_bytes, copy_cold, copy_past_cache] {
-            for (len, shift) in (0..400).chain(2000..2200).flat_map(|len| [0, 1, 31, 63].map(|shift| (len, shift))) {
-                let mut to = vec![0; 2300];
-                // SAFETY: both vectors are longer than `shift + len`.
-                unsafe { copy(from.as_ptr(), to.as_mut_ptr().add(shift), len) };
-                assert_eq!(to, [&vec![0; shift], &from[..len], &vec![0; 2300 - shift - len]].concat());
-            }
+    fn every_kind_of_copy_moves_exactly_its_bytes() {
+        // SAFETY: `check` gives valid ranges.
+        unsafe {
+            check(|from, to, len| copy_bytes(from, to, len));
+            check(|from, to, len| copy_piece(from, to, len, 0, true));
+            check(|from, to, len| copy_piece(from, to, len, FAR, false));
+            check(|from, to, len| copy_for_reader(from, to, len, 0));
+            check(|from, to, len| copy_outsized(from, to, len));
         }
     }
 }

@@ -4,13 +4,13 @@
 //! its line back from the reader, and going round the cache is several times faster. Virtual machines hide which is
 //! the case and change it as they run, so the copies themselves are timed now and then.
 
-use super::copy::{copy_bytes, copy_cold, copy_past_cache, exceeds_cache};
+use super::copy::{LONG, copy_for_reader, copy_past_cache, copy_piece};
 use super::race::Race;
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 /// Shorter copies end before their stores do, so they cannot be timed; and the fence would cost more than it saves.
-const SHORTEST: usize = 2048;
+const SHORTEST: usize = LONG;
 
 /// A heat may cost a slow lap, so at least this many laps and this much time for each MiB of a lap pass between two.
 const REST_LAPS: usize = 4;
@@ -52,7 +52,7 @@ impl Handoff {
         // SAFETY: the caller's promise.
         unsafe {
             if len < SHORTEST || len < self.shortest {
-                copy_bytes(from, to, len)
+                copy_piece(from, to, len, total, false)
             } else {
                 self.copy_long(from, to, len, total)
             }
@@ -64,8 +64,7 @@ impl Handoff {
         self.timed(len, |past_cache| unsafe {
             match past_cache {
                 true => copy_past_cache(from, to, len),
-                false if exceeds_cache(total) => copy_cold(from, to, len),
-                false => copy_bytes(from, to, len),
+                false => copy_for_reader(from, to, len, total),
             }
         });
     }

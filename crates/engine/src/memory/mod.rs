@@ -6,11 +6,14 @@ mod buffer;
 mod copy;
 #[allow(unsafe_code)]
 mod handoff;
+#[allow(unsafe_code)]
+mod lines;
 mod race;
 mod shared;
 
 pub use buffer::Buffer;
-pub use copy::{copy_bytes, copy_past_cache, exceeds_cache};
+pub(crate) use buffer::Piece;
+pub use copy::{copy_bytes, copy_outsized, copy_piece, exceeds_cache};
 pub use handoff::Handoff;
 pub use race::{Race, Turn};
 pub use shared::{SharedAddress, SharedMemory};

@@ -48,6 +48,11 @@ impl<const N: usize> Race<N> {
         }
     }
 
+    /// Holds the first heat after this many turns, and not after a rest.
+    pub fn starting_after(self, turns: u32) -> Self {
+        Self { until_heat: turns, ..self }
+    }
+
     /// For ways that are slow until they have had this many turns in a row, to bring their memory into the caches.
     pub fn with_warm_up(self, turns: u32) -> Self {
         Self { warm_up: turns, ..self }

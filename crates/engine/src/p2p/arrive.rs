@@ -1,15 +1,16 @@
 //! Acting on packets as they arrive. Rings are always drained, whether or not a receive is posted.
 
 use super::message::{Body, Bytes};
+use super::request::Phase;
 use super::wire::{self, Moved, kind};
 use super::{Message, RequestId, Status};
-use crate::memory::copy_bytes;
+use crate::memory::{Piece, copy_bytes};
 use crate::naming::{ContextId, Peer, Rank, Tag};
 use crate::report::Path;
 use crate::transport::Polled;
 use crate::transport::shm::Ready;
 use crate::{Engine, Error, ErrorClass, Result};
-use rankwire_ring::Header;
+use rankwire_ring::{Header, Packet};
 
 /// Payload bytes, or packets at 2 KiB each, taken from one ring before turning to the others and to sending.
 const TURN: usize = 128 << 10;
@@ -40,18 +41,48 @@ impl Engine {
 
     #[inline(never)]
     fn drain(&mut self, index: u32) -> Result<()> {
-        let mut spent = 0;
+        let mut spent = self.drain_expected(index);
         while spent < TURN {
             let inlet = &self.transport.shm.inlets.all[index as usize];
             let Some(packet) = inlet.peek() else { return Ok(()) };
             // SAFETY: the payload stays until it is consumed.
-            let handled = unsafe { self.handle(inlet.peer, packet.header, packet.payload, packet.len) };
+            let handled = unsafe { self.handle(inlet.peer, packet.header, Piece::of(&packet)) };
             self.transport.shm.inlets.all[index as usize].consume(&packet);
             spent += packet.len.max(PACKET_COST);
             handled?;
         }
         self.transport.shm.inlets.put_back(index, &self.transport.shm.me);
         Ok(())
+    }
+
+    /// The usual case, with nothing else in its loop: whole messages, each for the oldest receive, which is a plain one.
+    /// Returns how much of a turn that took.
+    #[inline(always)]
+    fn drain_expected(&mut self, index: u32) -> usize {
+        let (inlet, mut spent) = (&mut self.transport.shm.inlets.all[index as usize], 0);
+        while spent < TURN
+            && let Some(packet @ Packet { header: Header { kind: kind::EAGER, following: 0, .. }, .. }) = inlet.peek()
+            && let (source, tag, len) = (Rank(packet.header.source), Tag(packet.header.tag), packet.len as u64)
+            && let Some(queues) = self.p2p.contexts.named(ContextId(packet.header.context))
+            && let Some(id) = queues.posted.oldest_if_it_takes(source, tag)
+            && let receive = &mut self.p2p.requests[id]
+            && len <= receive.buffer.len()
+            && receive.buffer.is_on_host()
+            && !receive.is_followed_up()
+        {
+            if spent != 0 {
+                inlet.fetch_ahead();
+            }
+            queues.posted.remove_oldest();
+            (receive.phase, receive.peer) = (Phase::Done, inlet.peer);
+            receive.status = Status { source, tag, len, cancelled: false };
+            // SAFETY: the buffer is on the host and long enough, and the payload stays until it is consumed.
+            unsafe { receive.buffer.write_piece(0, Piece::of(&packet), 0) };
+            inlet.consume(&packet);
+            spent += packet.len.max(PACKET_COST);
+        }
+        self.events += u64::from(spent != 0);
+        spent
     }
 
     #[inline(always)]
@@ -69,7 +100,7 @@ impl Engine {
             let peer = self.transport.directory.peer(arrival.from);
             self.transport.heard_from(peer);
             // SAFETY: the pointer and the length are the vector's.
-            unsafe { self.handle(peer, arrival.header, arrival.payload.as_ptr(), arrival.payload.len()) }?;
+            unsafe { self.handle(peer, arrival.header, Piece::new(arrival.payload.as_ptr(), arrival.payload.len())) }?;
             if let Some(network) = &mut self.transport.network {
                 network.recycle(arrival.payload);
             }
@@ -84,57 +115,58 @@ impl Engine {
     }
 
     /// # Safety
-    /// `payload` is readable for `len` bytes, which nobody writes meanwhile.
+    /// `payload` is readable, and nobody writes it meanwhile.
     #[inline(always)]
-    unsafe fn handle(&mut self, peer: Peer, header: Header, payload: *const u8, len: usize) -> Result<()> {
+    unsafe fn handle(&mut self, peer: Peer, header: Header, payload: Piece) -> Result<()> {
         self.events += 1;
         // SAFETY: the caller's promise.
         unsafe {
             match header.kind {
-                kind::EAGER => self.on_eager(peer, header, payload, len),
-                kind::MORE => self.on_more(peer, header, payload, len),
-                kind::DATA => self.counting_work(peer, len as u64, |engine| {
-                    engine.land(wire::addressee(header), wire::offset(header), payload, len)
+                kind::EAGER => self.on_eager(peer, header, payload),
+                kind::MORE => self.on_more(peer, header, payload),
+                kind::DATA => self.counting_work(peer, payload.len as u64, |engine| {
+                    engine.land(wire::addressee(header), wire::offset(header), payload)
                 }),
-                _ => self.on_note(peer, header, &append(Bytes::new(), payload, len)),
+                _ => self.on_note(peer, header, &append(Bytes::new(), payload)),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn on_eager(&mut self, peer: Peer, header: Header, payload: *const u8, len: usize) -> Result<()> {
-        let (source, tag, total) = (Rank(header.source), Tag(header.tag), len + header.following as usize);
+    unsafe fn on_eager(&mut self, peer: Peer, header: Header, payload: Piece) -> Result<()> {
+        let (source, tag, total) = (Rank(header.source), Tag(header.tag), payload.len + header.following as usize);
         let queues = self.p2p.contexts.named(ContextId(header.context));
         let Some(request) = queues.and_then(|queues| queues.posted.take(source, tag)) else {
             // SAFETY: `handle`'s promise.
             return self.assemble(
                 peer,
                 header,
-                unsafe { append(Bytes::with_capacity(total), payload, len) },
+                unsafe { append(Bytes::with_capacity(total), payload) },
                 header.following,
             );
         };
         self.bind(request, peer, Status { source, tag, len: total as u64, cancelled: false });
         if header.following != 0 {
-            self.p2p.conversations.entry(peer).assembly = Some(Assembly::Matched { request, at: len as u64 });
+            self.p2p.conversations.entry(peer).assembly = Some(Assembly::Matched { request, at: payload.len as u64 });
         }
         // SAFETY: `handle`'s promise.
-        unsafe { self.land(request, 0, payload, len) }
+        unsafe { self.land(request, 0, payload) }
     }
 
-    unsafe fn on_more(&mut self, peer: Peer, header: Header, payload: *const u8, len: usize) -> Result<()> {
+    unsafe fn on_more(&mut self, peer: Peer, header: Header, payload: Piece) -> Result<()> {
         let assembly = &mut self.p2p.conversations.entry(peer).assembly;
         match assembly.take() {
             Some(Assembly::Matched { request, at }) => {
                 // A truncated receive ends early, and its id must not linger until it is reused.
-                let wants_more = self.p2p.requests.pending(request).is_some_and(|r| r.status.len > at + len as u64);
-                *assembly = wants_more.then_some(Assembly::Matched { request, at: at + len as u64 });
+                let wants_more =
+                    self.p2p.requests.pending(request).is_some_and(|r| r.status.len > at + payload.len as u64);
+                *assembly = wants_more.then_some(Assembly::Matched { request, at: at + payload.len as u64 });
                 // SAFETY: `handle`'s promise.
-                unsafe { self.land(request, at, payload, len) }
+                unsafe { self.land(request, at, payload) }
             }
             Some(Assembly::Unmatched { envelope, bytes }) => {
                 // SAFETY: `handle`'s promise.
-                self.assemble(peer, envelope, unsafe { append(bytes, payload, len) }, header.following)
+                self.assemble(peer, envelope, unsafe { append(bytes, payload) }, header.following)
             }
             None => Ok(()),
         }
@@ -202,13 +234,13 @@ impl Engine {
 }
 
 /// # Safety
-/// `from` is readable for `len` bytes.
+/// The piece is readable.
 #[inline(always)]
-unsafe fn append(mut bytes: Bytes, from: *const u8, len: usize) -> Bytes {
+unsafe fn append(mut bytes: Bytes, Piece { start, len, .. }: Piece) -> Bytes {
     bytes.reserve(len);
     // SAFETY: the room was just reserved, and is filled before it counts.
     unsafe {
-        copy_bytes(from, bytes.as_mut_ptr().add(bytes.len()), len);
+        copy_bytes(start, bytes.as_mut_ptr().add(bytes.len()), len);
         bytes.set_len(bytes.len() + len);
     }
     bytes

@@ -90,12 +90,12 @@ impl Engine {
             .then_some(request.phase == Phase::Done && request.error.is_none())
     }
 
-    /// As `finish`, for a request that `has_succeeded`.
+    /// As `finish`, for the request with this index, which `has_succeeded`. `None` if it has been finished since.
     #[inline(always)]
-    pub fn finish_succeeded(&mut self, id: RequestId) -> Status {
-        let status = self.p2p.requests[id].status;
+    pub fn finish_succeeded(&mut self, index: u32) -> Option<Status> {
+        let &Request { id, status, .. } = self.p2p.requests.at(index).filter(|request| request.phase == Phase::Done)?;
         self.p2p.requests.close(id);
-        status
+        Some(status)
     }
 
     #[inline(never)]
@@ -146,7 +146,7 @@ impl Engine {
     /// A request that has already succeeded.
     #[inline(always)]
     pub fn finished_request(&mut self, owner: u32, status: Status) -> Result<RequestId> {
-        let request = self.p2p.requests.open(Phase::Done, owner, crate::Buffer::EMPTY)?;
+        let request = self.p2p.requests.open_bare(Phase::Done, owner)?;
         request.status = status;
         Ok(request.id)
     }
@@ -236,7 +236,7 @@ impl Engine {
     pub(super) fn conclude(&mut self, id: RequestId) {
         let request = &mut self.p2p.requests[id];
         request.phase = Phase::Done;
-        if request.released || request.extra.is_some() {
+        if request.is_followed_up() {
             self.notify(id);
         }
     }

@@ -26,6 +26,17 @@ pub(super) enum Contest {
 }
 
 impl Contest {
+    /// `lap` is how many of the messages fill a pipe. Where many ranks exchange, one rank's time for its receive leaves
+    /// out much of what the pipes cost, so there they must win clearly.
+    fn race(self, lap: u32, among_many: bool) -> Race<2> {
+        match self {
+            Self::SingleCopy => {
+                Race::new(if among_many { 0.9 } else { 1.1 }, 8..1024).starting_after(1).with_warm_up(lap)
+            }
+            Self::HostRelay => Race::new(1.1, 1..1024),
+        }
+    }
+
     /// The challenger, and the usual path.
     fn paths(self) -> (&'static str, Path) {
         match self {
@@ -79,8 +90,8 @@ impl Engine {
         let (len, class) = (request.remaining, ((request.remaining >> 13).max(1).ilog(8) as usize).min(CLASSES - 1));
         let Evidence { races, followers, burst } = &mut self.p2p.conversations.entry(holder).evidence;
         let race = races[contest as usize][class].get_or_insert_with(|| {
-            let lap = if contest == Contest::SingleCopy { self.transport.shm.pipes.bytes as u64 / len } else { 0 };
-            Box::new(Race::new(1.1, 1..1024).with_warm_up(lap as u32))
+            let lap = self.transport.shm.pipes.bytes as u64 / len;
+            Box::new(contest.race(lap as u32, is_paced && me.node.desks().len() > 4))
         });
         if burst.as_ref().is_some_and(|burst| burst.contest != contest) {
             return race.challenger_leads();

@@ -3,6 +3,7 @@
 //! Most matches are at the front, so both are plain lists. When a search gets long, the list moves into an index;
 //! what is indexed is always older than what is listed.
 
+use super::line::Line;
 use crate::naming::{Pattern, Rank, Tag};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -25,14 +26,14 @@ fn remove<T>(list: &mut VecDeque<T>, position: usize) -> Option<T> {
 
 /// Posted receives, each known by a `T`.
 pub(crate) struct Posted<T> {
-    list: VecDeque<(Pattern, T)>,
+    list: Line<(Pattern, T)>,
     index: BTreeMap<(Pattern, u64), T>,
     next_age: u64,
 }
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
-        Self { list: VecDeque::new(), index: BTreeMap::new(), next_age: 0 }
+        Self { list: Line::default(), index: BTreeMap::new(), next_age: 0 }
     }
 }
 
@@ -44,16 +45,30 @@ impl<T: Copy + PartialEq> Posted<T> {
 
     #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, receive: T) {
-        self.list.push_back((pattern, receive));
+        self.list.push((pattern, receive));
     }
 
     /// Removes the oldest receive that takes this envelope.
     #[inline(always)]
     pub fn take(&mut self, source: Rank, tag: Tag) -> Option<T> {
-        if self.index.is_empty() && self.list.front()?.0.matches(source, tag) {
-            return remove(&mut self.list, 0).map(|(_, receive)| receive);
+        match self.oldest_if_it_takes(source, tag) {
+            Some(_) => Some(self.remove_oldest()),
+            None if self.is_empty() => None,
+            None => self.search(source, tag),
         }
-        self.search(source, tag)
+    }
+
+    /// It misses one that has moved to the index.
+    #[inline(always)]
+    pub fn oldest_if_it_takes(&self, source: Rank, tag: Tag) -> Option<T> {
+        let &(pattern, receive) = self.list.first()?;
+        (self.index.is_empty() && pattern.matches(source, tag)).then_some(receive)
+    }
+
+    /// Removes what `oldest_if_it_takes` has just found.
+    #[inline(always)]
+    pub fn remove_oldest(&mut self) -> T {
+        self.list.remove(0).1
     }
 
     fn search(&mut self, source: Rank, tag: Tag) -> Option<T> {
@@ -62,7 +77,7 @@ impl<T: Copy + PartialEq> Posted<T> {
             return self.index.remove(&key);
         }
         match self.list.iter().take(LONGEST_SEARCH).position(|(pattern, _)| pattern.matches(source, tag)) {
-            Some(position) => remove(&mut self.list, position).map(|(_, receive)| receive),
+            Some(position) => Some(self.list.remove(position).1),
             None if self.list.len() <= LONGEST_SEARCH => None,
             None => {
                 self.move_to_index();
@@ -72,7 +87,7 @@ impl<T: Copy + PartialEq> Posted<T> {
     }
 
     fn move_to_index(&mut self) {
-        for (pattern, receive) in std::mem::take(&mut self.list) {
+        for &(pattern, receive) in std::mem::take(&mut self.list).iter() {
             self.index.insert((pattern, self.next_age), receive);
             self.next_age += 1;
         }
@@ -82,7 +97,9 @@ impl<T: Copy + PartialEq> Posted<T> {
         if self.list.len() > LONGEST_SEARCH {
             self.move_to_index();
         }
-        self.list.retain(|&(_, listed)| listed != receive);
+        if let Some(position) = self.list.iter().position(|&(_, listed)| listed == receive) {
+            self.list.remove(position);
+        }
         let mut alike = self.index.range((pattern, 0)..=(pattern, u64::MAX));
         // Programs cancel from either end.
         let newest = alike.clone().next_back().filter(|&(_, &indexed)| indexed == receive);

@@ -11,6 +11,7 @@ mod contexts;
 mod credit;
 mod device;
 mod evidence;
+mod line;
 mod matching;
 mod message;
 #[allow(unsafe_code)]

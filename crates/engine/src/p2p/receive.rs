@@ -1,11 +1,12 @@
 //! Starting a receive, probing, and binding a message to its receive.
 
 use super::completion::ANY_PEER;
+use super::contexts::Queues;
 use super::message::Body;
-use super::request::Phase;
+use super::request::{Phase, Request};
 use super::wire::kind;
 use super::{Message, RequestId, Status};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Piece};
 use crate::naming::{Pattern, Peer, Rank, Route, Tag};
 use crate::{Engine, Error, ErrorClass, Result};
 use rankwire_settings::GpuOrder;
@@ -46,7 +47,7 @@ impl Engine {
                 return Attempt::NeedsRequest;
             }
             // SAFETY: the buffer is on the host and long enough, and the payload stays until it is consumed.
-            unsafe { buffer.write(0, packet.payload, packet.len) };
+            unsafe { buffer.write_piece(0, Piece::of(&packet), 0) };
             inlet.consume(&packet);
             self.events += 1;
             return Attempt::Received(Status { source, tag: Tag(header.tag), len, cancelled: false });
@@ -60,28 +61,22 @@ impl Engine {
         let id = self.open_receive(buffer, route.channel.owner.get(), route.channel.gpu_order.get())?;
         let queues = self.p2p.contexts.own(route.own_context());
         if queues.unmatched.is_empty() || !self.receive_unmatched(route, pattern, id)? {
-            self.enlist(route, pattern, id);
+            enlist(self.p2p.contexts.own(route.own_context()), &mut self.p2p.requests[id], route, pattern);
         }
         Ok(id)
     }
 
-    /// As `start_receive` if the buffer is on the host and no message waits; else it does nothing.
+    /// As `start_receive` if the buffer is one run on the host and no message waits; else it does nothing.
     #[inline(always)]
-    pub fn try_post(&mut self, route: Route, pattern: Pattern, buffer: Buffer) -> Option<RequestId> {
-        if !(buffer.is_on_host() && self.p2p.contexts.own(route.own_context()).unmatched.is_empty()) {
+    pub fn try_post(&mut self, route: Route, pattern: Pattern, buffer: &Buffer) -> Option<RequestId> {
+        let queues = self.p2p.contexts.own(route.own_context());
+        if !(buffer.is_on_host() && buffer.contiguous().is_some() && queues.unmatched.is_empty()) {
             return None;
         }
-        let id = self.p2p.requests.open(Phase::Posted, route.channel.owner.get(), buffer).ok()?.id;
-        self.enlist(route, pattern, id);
-        Some(id)
-    }
-
-    #[inline(always)]
-    fn enlist(&mut self, route: Route, pattern: Pattern, id: RequestId) {
-        self.p2p.contexts.own(route.own_context()).posted.push(pattern, id);
-        let request = &mut self.p2p.requests[id];
-        (request.context, request.pattern) = (route.own_context(), pattern);
-        request.peer = pattern.source().map_or(ANY_PEER, |source| route.channel.remote().peer(source));
+        let request = self.p2p.requests.open_bare(Phase::Posted, route.channel.owner.get()).ok()?;
+        request.buffer.copy_run(buffer);
+        enlist(queues, request, route, pattern);
+        Some(request.id)
     }
 
     #[inline(never)]
@@ -132,7 +127,7 @@ impl Engine {
         self.bind(id, message.peer, message.status());
         match message.body {
             // SAFETY: the pointer and the length are the vector's.
-            Body::Eager(bytes) => unsafe { self.land(id, 0, bytes.as_ptr(), bytes.len()) },
+            Body::Eager(bytes) => unsafe { self.land(id, 0, Piece::new(bytes.as_ptr(), bytes.len())) },
             Body::Offered(offer, tail) => self.accept(id, &offer, &tail),
             Body::Spoiled(text) => self.fail(id, Error::new(ErrorClass::Other, format!("the sender failed: {text}"))),
         }
@@ -153,20 +148,20 @@ impl Engine {
     /// Stores bytes of a matched message that start at `at`, dropping those past the buffer's end.
     ///
     /// # Safety
-    /// `bytes` is readable for `len`.
+    /// The piece is readable.
     #[inline(always)]
-    pub(crate) unsafe fn land(&mut self, id: RequestId, at: u64, bytes: *const u8, len: usize) -> Result<()> {
+    pub(crate) unsafe fn land(&mut self, id: RequestId, at: u64, piece: Piece) -> Result<()> {
         let Some(request) = self.p2p.requests.pending(id) else { return Ok(()) };
         let total = request.status.len;
         let volume = if request.partner == RequestId::DONE { total } else { self.p2p.load.incoming.max(total) };
-        let len = total.saturating_sub(at).min(len as u64) as usize;
+        let len = total.saturating_sub(at).min(piece.len as u64) as usize;
         if len != 0 && !request.buffer.is_on_host() {
             // SAFETY: the caller's promise.
-            return unsafe { self.land_on_device(id, at, bytes, len) }.or_else(|error| self.fail(id, error));
+            return unsafe { self.land_on_device(id, at, piece.start, len) }.or_else(|error| self.fail(id, error));
         }
         if len != 0 {
             // SAFETY: the buffer is on the host, and `status.len` is within it.
-            unsafe { request.buffer.write_piece(at, bytes, len, volume) };
+            unsafe { request.buffer.write_piece(at, piece.first(len), volume) };
         }
         request.remaining -= len as u64;
         if request.remaining == 0 {
@@ -174,6 +169,16 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn enlist(queues: &mut Queues, request: &mut Request, route: Route, pattern: Pattern) {
+    (request.context, request.pattern) = (route.own_context(), pattern);
+    request.peer = match pattern.source() {
+        Some(source) => route.channel.remote().peer(source),
+        None => ANY_PEER,
+    };
+    queues.posted.push(pattern, request.id);
 }
 
 #[cold]

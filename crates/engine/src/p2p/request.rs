@@ -117,6 +117,12 @@ impl Request {
         (self.buffer, self.error, self.extra) = (Buffer::EMPTY, None, None);
     }
 
+    /// Whether completing it takes more than changing its phase.
+    #[inline(always)]
+    pub fn is_followed_up(&self) -> bool {
+        self.released || self.extra.is_some()
+    }
+
     pub fn extra(&mut self) -> &mut Extra {
         self.extra.get_or_insert_default()
     }
@@ -131,12 +137,20 @@ pub(crate) struct Requests {
 impl Requests {
     #[inline(always)]
     pub fn open(&mut self, phase: Phase, owner: u32, buffer: Buffer) -> Result<&mut Request> {
+        let request = self.open_bare(phase, owner)?;
+        request.buffer = buffer;
+        Ok(request)
+    }
+
+    /// Leaves the slot's last buffer, which is one run, for the caller to replace.
+    #[inline(always)]
+    pub fn open_bare(&mut self, phase: Phase, owner: u32) -> Result<&mut Request> {
         let index = match self.free.pop() {
             Some(index) => index,
             None => self.grow()?,
         };
         let request = &mut self.slots[index as usize];
-        (request.phase, request.owner, request.buffer) = (phase, owner, buffer);
+        (request.phase, request.owner) = (phase, owner);
         (request.released, request.is_send, request.status) = (false, false, Status::default());
         Ok(request)
     }

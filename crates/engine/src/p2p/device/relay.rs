@@ -7,7 +7,7 @@
 //! its first block is fetched while the offer and the answer travel.
 
 use super::Then;
-use crate::memory::{Buffer, SharedAddress, SharedMemory};
+use crate::memory::{Buffer, Piece, SharedAddress, SharedMemory};
 use crate::naming::Peer;
 use crate::p2p::RequestId;
 use crate::p2p::request::Request;
@@ -243,8 +243,10 @@ impl Engine {
         pin(&mut self.gpus, area, to.place());
         if to.is_on_host() {
             // SAFETY: the cell holds the block, and is ours until it is freed.
-            return unsafe { self.land(id, block.start, from.first_byte() as *const u8, block.len as usize) }
-                .map(|()| false);
+            return unsafe {
+                self.land(id, block.start, Piece::new(from.first_byte() as *const u8, block.len as usize))
+            }
+            .map(|()| false);
         }
         let Some(ticket) = self.stage(to, &from)? else { return Ok(false) };
         self.after(

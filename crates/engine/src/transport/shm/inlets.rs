@@ -45,6 +45,11 @@ impl Inlet {
         self.reader.peek()
     }
 
+    #[inline(always)]
+    pub fn fetch_ahead(&self) {
+        self.reader.fetch_ahead()
+    }
+
     pub fn claim(&self, job: u32) -> bool {
         self.reader.claim(job)
     }
