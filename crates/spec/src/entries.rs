@@ -5,7 +5,8 @@
 use crate::{Abi, Chapters, Direction, Form, Function, Parameter, Spec, camel_case};
 
 /// The functions that have a shortcut in `capi`'s `quick` module.
-const QUICK: [&str; 6] = ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Sendrecv", "MPI_Waitall"];
+const QUICK: [&str; 8] =
+    ["MPI_Send", "MPI_Isend", "MPI_Recv", "MPI_Irecv", "MPI_Sendrecv", "MPI_Waitall", "MPI_Scatterv", "MPI_Gatherv"];
 
 impl Spec {
     pub(crate) fn entries(&self, chapters: &Chapters) -> String {

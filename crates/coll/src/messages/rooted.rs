@@ -38,7 +38,7 @@ impl Started {
 }
 
 impl Collectives {
-    /// Whether the four functions below may stand for a gather or a scatter. `equal` is false for the `v` forms.
+    /// Whether the functions below may stand for a gather or a scatter. `equal` is false for the `v` forms.
     #[inline(always)]
     pub fn goes_direct(&self, engine: &Engine, equal: bool) -> bool {
         !self.is_inter() && (!equal || self.party.nodes(engine).count() == 1)
@@ -62,28 +62,45 @@ impl Collectives {
 
     /// `own` is `None` in place.
     pub fn scatter_as_root(&self, call: &mut Call, blocks: &Blocks, own: Option<&Buffer>) -> Result<()> {
+        self.scatter_each(call, |member| blocks.block(member), own)
+    }
+
+    /// As `scatter_as_root`, given each member's block.
+    #[inline(always)]
+    pub fn scatter_each(
+        &self,
+        call: &mut Call,
+        block_of: impl Fn(usize) -> Buffer,
+        own: Option<&Buffer>,
+    ) -> Result<()> {
         let (route, tag, mut started) = (self.channel().library(), self.next_blocking_tag(), Started::NOTHING);
         for member in 0..self.peers() {
-            let block = blocks.block(member);
+            let block = block_of(member);
             if member != self.me() && !block.is_empty() {
                 started.add(call.start_send(route, self.party.rank(member), tag, block, Mode::Standard));
             }
         }
         if let Some(own) = own {
-            started.add(self.copy_own(call, own, &blocks.block(self.me())));
+            started.add(self.copy_own(call, own, &block_of(self.me())));
         }
         started.wait(call)
     }
 
     /// `own` is `None` in place.
     pub fn gather_as_root(&self, call: &mut Call, blocks: &Blocks, own: Option<&Buffer>) -> Result<()> {
+        self.gather_each(call, |member| blocks.block(member), own)
+    }
+
+    /// As `gather_as_root`, given each member's block.
+    #[inline(always)]
+    pub fn gather_each(&self, call: &mut Call, block_of: impl Fn(usize) -> Buffer, own: Option<&Buffer>) -> Result<()> {
         let (route, tag, mut started) = (self.channel().library(), self.next_blocking_tag(), Started::NOTHING);
         if let Some(own) = own {
-            started.add(self.copy_own(call, &blocks.block(self.me()), own));
+            started.add(self.copy_own(call, &block_of(self.me()), own));
         }
         let looks = call.spin_allowance();
         for member in 0..self.peers() {
-            let (block, pattern) = (blocks.block(member), Pattern::exactly(self.party.rank(member), tag));
+            let (block, pattern) = (block_of(member), Pattern::exactly(self.party.rank(member), tag));
             let is_done = member == self.me()
                 || block.is_empty()
                 || block.len() <= AWAITED_BLOCK
