@@ -16,7 +16,7 @@ fn figures(report: &str, marker: &str) -> Vec<usize> {
 
 /// Returns the most tests that a rank skipped.
 fn passes_on(ranks: usize) -> usize {
-    // Ranks that wait for each other should not wait for another job's too. One rank alone fills the gaps.
+    // Ranks that wait for each other should not wait for another job's too.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = (ranks > 1).then(|| ONE_AT_A_TIME.lock());
     let outcome = Job::mpi4py_suite().ranks(ranks).current_dir(scratch(&format!("mpi4py-{ranks}"))).run();

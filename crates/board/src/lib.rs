@@ -4,6 +4,8 @@
 //! *steps* of their calls alike. In a step a member may publish one *post*; it reuses a post's memory only when every
 //! member has said that it is done with that step. Data here is packed, contiguous and on the host.
 
+#[allow(unsafe_code)]
+mod delivery;
 mod layout;
 #[allow(unsafe_code)]
 mod movement;

@@ -27,6 +27,9 @@ int main(void) {
         CHECK_ERROR(MPI_Allreduce(&real, out, 1, MPI_FLOAT, MPI_BAND, world), MPI_ERR_OP);
         CHECK_ERROR(MPI_Reduce_local(&real, out, 1, MPI_FLOAT, MPI_MAXLOC), MPI_ERR_OP);
         CHECK_ERROR(MPI_Allgatherv(in, 1, MPI_INT, out, counts, starts, MPI_INT, world), MPI_ERR_COUNT);
+        CHECK_ERROR(MPI_Scatterv(in, counts, starts, MPI_INT, out, 1, MPI_INT, rank, world), MPI_ERR_COUNT);
+        CHECK_ERROR(MPI_Gatherv(in, 1, MPI_INT, out, NULL, starts, MPI_INT, rank, world), MPI_ERR_ARG);
+        CHECK_ERROR(MPI_Gatherv(in, 2, MPI_INT, out, counts, starts, MPI_INT, 0, MPI_COMM_SELF), MPI_ERR_TRUNCATE);
         CHECK_ERROR(MPI_Allgather(in, 2, MPI_INT, out, 1, MPI_INT, world), MPI_ERR_TRUNCATE);
         CHECK_ERROR(MPI_Neighbor_allgather(in, 1, MPI_INT, out, 1, MPI_INT, world), MPI_ERR_TOPOLOGY);
         CHECK_ERROR(MPI_Bcast(in, rank ? 2 : 3, MPI_INT, 0, world), rank ? MPI_ERR_TRUNCATE : MPI_SUCCESS);

@@ -81,6 +81,10 @@ impl Collectives {
             }
         }
         if let Some(own) = own {
+            // A copy on the host holds the root up, so it should come while the others have their blocks to read.
+            if own.is_on_host() && !started.requests.is_empty() {
+                call.progress_while_moving(|engine| started.requests.iter().all(|&id| engine.is_complete(id)))?;
+            }
             started.add(self.copy_own(call, own, &block_of(self.me())));
         }
         started.wait(call)

@@ -85,6 +85,9 @@ impl Call {
                 }
             } else if let Err(error) = self.idle(awaited, &mut patience) {
                 break Err(error);
+            } else if done(self) {
+                // Others may have gone on meanwhile, and what they sent is better left until its receive is posted.
+                break Ok(());
             }
             if self.is_wanted() {
                 self.let_another_in();
@@ -212,6 +215,16 @@ impl Call {
         }
         if self.is_wanted() {
             self.let_another_in();
+        }
+        Ok(())
+    }
+
+    /// Makes progress until `done`, or until things stop moving, for a caller that has other work to fill a wait with.
+    pub fn progress_while_moving(&mut self, mut done: impl FnMut(&mut Engine) -> bool) -> Result<()> {
+        let (patience, mut fruitless) = (if self.has_own_core() { SPINS / 16 } else { 0 }, 0);
+        while fruitless <= patience && !done(self) && !self.is_wanted() {
+            fruitless = if self.progress()? { 0 } else { fruitless + 1 };
+            std::hint::spin_loop();
         }
         Ok(())
     }

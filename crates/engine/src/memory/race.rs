@@ -48,6 +48,10 @@ impl<const N: usize> Race<N> {
         }
     }
 
+    pub fn led_by_challenger(self) -> Self {
+        Self { challenger_leads: true, ..self }
+    }
+
     /// Holds the first heat after this many turns, and not after a rest.
     pub fn starting_after(self, turns: u32) -> Self {
         Self { until_heat: turns, ..self }
@@ -118,6 +122,13 @@ mod tests {
         assert!(challenger_turns(&mut race, 5000, [10, 8]) < 100, "a lead within the margin is no lead");
         assert!(challenger_turns(&mut race, 5000, [10, 3]) > 4700);
         assert!(challenger_turns(&mut race, 5000, [2, 3]) < 300);
+    }
+
+    #[test]
+    fn a_leading_challenger_has_every_turn_until_the_first_heat_and_can_lose_it() {
+        let mut race = Race::new(0.9, 64..4096).led_by_challenger().starting_after(20);
+        assert_eq!(challenger_turns(&mut race, 23, [5, 10]), 23);
+        assert_eq!(challenger_turns(&mut race, 200, [5, 10]), 0);
     }
 
     #[test]

@@ -27,12 +27,11 @@ pub(super) enum Contest {
 
 impl Contest {
     /// `lap` is how many of the messages fill a pipe. Where many ranks exchange, one rank's time for its receive leaves
-    /// out much of what the pipes cost, so there they must win clearly.
+    /// out much of what the pipes cost, so there they must win clearly; and as making them takes milliseconds, they are tried late.
     fn race(self, lap: u32, among_many: bool) -> Race<2> {
         match self {
-            Self::SingleCopy => {
-                Race::new(if among_many { 0.9 } else { 1.1 }, 8..1024).starting_after(1).with_warm_up(lap)
-            }
+            Self::SingleCopy if among_many => Race::new(0.9, 64..4096).led_by_challenger().with_warm_up(lap),
+            Self::SingleCopy => Race::new(1.1, 8..1024).starting_after(1).with_warm_up(lap),
             Self::HostRelay => Race::new(1.1, 1..1024),
         }
     }
