@@ -24,7 +24,7 @@ struct WithPayload<P: ?Sized> {
 
 struct Entry {
     shared: Rc<WithPayload<dyn Any>>,
-    /// Where `shared` points, which finding from it takes a look at its vtable.
+    /// Where `shared` points. Asking it would cost a look at its vtable.
     address: *const (),
     /// How many times the handle must be freed.
     uses: usize,

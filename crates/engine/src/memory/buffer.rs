@@ -103,7 +103,7 @@ impl Buffer {
         self.place = place;
     }
 
-    /// Becomes a copy of `other`. Both are one run, so there is nothing to drop or count, and it all stays in registers.
+    /// Becomes a copy of `other`. Both are one run, so nothing is dropped or counted, and all stays in registers.
     #[inline(always)]
     pub(crate) fn copy_run(&mut self, other: &Self) {
         debug_assert!(self.layout.is_none() && other.layout.is_none());

@@ -55,8 +55,8 @@ impl Engine {
         Ok(())
     }
 
-    /// The usual case, with nothing else in its loop: whole messages, each for the oldest receive, which is a plain one.
-    /// Returns how much of a turn that took.
+    /// The usual case, with nothing else in its loop: whole messages, each for the oldest receive, which is a plain
+    /// one. Returns how much of a turn that took.
     #[inline(always)]
     fn drain_expected(&mut self, index: u32) -> usize {
         let (inlet, mut spent) = (&mut self.transport.shm.inlets.all[index as usize], 0);

@@ -27,7 +27,8 @@ pub(super) enum Contest {
 
 impl Contest {
     /// `lap` is how many of the messages fill a pipe. Where many ranks exchange, one rank's time for its receive leaves
-    /// out much of what the pipes cost, so there they must win clearly; and as making them takes milliseconds, they are tried late.
+    /// out much of what the pipes cost, so there they must win clearly. They are also tried late, since making
+    /// them takes milliseconds.
     fn race(self, lap: u32, among_many: bool) -> Race<2> {
         match self {
             Self::SingleCopy if among_many => Race::new(0.9, 64..4096).led_by_challenger().with_warm_up(lap),

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// Changes whenever this layout or any packet does.
-pub const WIRE_VERSION: u32 = 2;
+/// Changes whenever this layout, any packet, or the steps of a board's call do.
+pub const WIRE_VERSION: u32 = 3;
 pub const NOTICE_WORDS: usize = 128;
 /// Only what is used is ever backed by memory.
 const LARGEST_SLICE: u64 = 1 << 40;
