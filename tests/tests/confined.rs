@@ -79,6 +79,14 @@ fn cross_process_copy_is_denied_halfway() {
     assert!(said.contains("by cross-process copy") && said.contains("Operation not permitted"), "{said}");
 }
 
+/// With a core for each rank, it is the sender that copies an exchange.
+#[test]
+fn cross_process_copy_is_denied_to_a_sender() {
+    for arguments in [&["0"][..], &["1", "writes"]] {
+        assert_eq!(workload().ranks(2).args(arguments).succeeds(), "2 ranks agree\n");
+    }
+}
+
 #[test]
 fn dev_shm_and_the_root_may_be_of_no_use() {
     if lacks_root() {

@@ -74,15 +74,15 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
     }
 }
 
-/// From this size of block, an exchange on a board may pull its blocks straight from the other processes.
-pub const PULLED_BLOCK: usize = 8 * KIB;
+/// From this size of block, an exchange on a board may copy its blocks straight between the processes.
+pub const DIRECT_BLOCK: usize = 8 * KIB;
 
-/// Pulling against the ring. There is one for each form and power of two of the block size.
-pub type PullRace = Race<2>;
+/// That copy against the ring. There is one for each form and power of two of the block size.
+pub type DirectRace = Race<2>;
 
 /// The ring must go round once before it is timed. On many cores, calls that are timed one by one favour it more
 /// than a run of calls does, so there it must win clearly.
-pub fn pull_race(members: usize, crowded: bool, block: usize) -> PullRace {
+pub fn direct_race(members: usize, crowded: bool, block: usize) -> DirectRace {
     let lap = MIB.div_ceil(block * (members - 1)).min(16);
     Race::new(if members == 2 || crowded { 1.1 } else { 0.8 }, 8..4096).starting_after(2).with_warm_up(lap as u32)
 }

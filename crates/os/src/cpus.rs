@@ -59,6 +59,11 @@ pub fn cache_size(level: u32) -> Option<usize> {
     leading_number(&text).map(|kib| kib << 10)
 }
 
+/// Whether the machine has one NUMA node. A kernel that knows of none has no list.
+pub fn has_uniform_memory() -> bool {
+    !read_to_string("/sys/devices/system/node/online").is_ok_and(|list| list.contains([',', '-']))
+}
+
 /// The least that `lap_bytes` gives.
 pub const SHORT_LAP: usize = 512 << 10;
 

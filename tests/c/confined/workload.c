@@ -1,4 +1,5 @@
-/* Uses every path within a node, and checks every byte.   workload [RANK that loses cross-process copy halfway]
+/* Uses every path within a node, and checks every byte.
+ *   workload [RANK that loses cross-process copy halfway [writes: it may still read]]
  * ranks: 3
  * scope: rankwire
  */
@@ -21,6 +22,13 @@ static void *messages(void *unused) {
     return unused;
 }
 
+static void alltoall(int turn) {
+    enum { BLOCK = 30000 };
+    for (int i = 0; i < size * BLOCK; i++) out[i] = i * size + rank + turn, in[i] = -1;
+    MPI_Alltoall(out, BLOCK, MPI_INT, in, BLOCK, MPI_INT, MPI_COMM_WORLD);
+    for (int i = 0; i < size * BLOCK; i++) CHECK_EQ(in[i], (rank * BLOCK + i % BLOCK) * size + i / BLOCK + turn);
+}
+
 static void window(int is_allocated) {
     MPI_Win win;
     int *own = in;
@@ -40,9 +48,13 @@ int main(int argc, char **argv) {
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     check_world();
     messages(NULL);
-    if (argc > 1 && rank == atoi(argv[1])) CHECK_EQ(refuse_calls(SYS_process_vm_readv, SYS_process_vm_writev, EPERM), 0);
+    alltoall(0);
+    unsigned first = argc > 2 ? SYS_process_vm_writev : SYS_process_vm_readv;
+    if (argc > 1 && rank == atoi(argv[1])) CHECK_EQ(refuse_calls(first, SYS_process_vm_writev, EPERM), 0);
+    alltoall(1);
     pthread_create(&thread, NULL, messages, NULL);
     pthread_join(thread, NULL);
+    alltoall(2);
     window(0);
     window(1);
     if (rank == 0) printf("%d ranks agree\n", size);

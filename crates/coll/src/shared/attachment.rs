@@ -16,7 +16,7 @@ use rankwire_engine::{
 };
 use rankwire_settings::Choice;
 
-use super::pull::Pulling;
+use super::direct::Direct;
 use crate::collectives::Party;
 use crate::{Collectives, tuning};
 
@@ -62,7 +62,7 @@ impl Drop for Ledger {
 pub struct Attachment {
     pub board: Board,
     pub handoff: Handoff,
-    pub pulling: Pulling,
+    pub direct: Direct,
     /// What the last short allreduce used.
     pub last_reducer: Option<(Named, Reducer)>,
     mapped: Option<Mapped>,
@@ -112,7 +112,7 @@ impl Attachment {
             Box::new(Self {
                 board,
                 handoff: Handoff::new(members - 1, ring_bytes),
-                pulling: Pulling::new(crowded, wishes.iter().all(|wish| wish.always_pulls != 0)),
+                direct: Direct::new(crowded, wishes.iter().all(|wish| wish.always_pulls != 0)),
                 last_reducer: None,
                 mapped: Some(Mapped(memory, members)),
                 is_owner: me == 0,

@@ -8,9 +8,9 @@ mod attachment;
 #[allow(unsafe_code)]
 mod device;
 #[allow(unsafe_code)]
-mod host;
+mod direct;
 #[allow(unsafe_code)]
-mod pull;
+mod host;
 mod shape;
 #[allow(unsafe_code)]
 mod short;
@@ -24,7 +24,7 @@ use rankwire_engine::{Call, Path, Result};
 use crate::tuning::{DEVICE_SEGMENT, DEVICE_WORK, HOST_SEGMENT, WARM_UP, WARM_UP_AGAIN, WARM_UP_BYTES};
 use crate::{Collectives, Operation};
 use attachment::{Attachment, Member};
-use pull::Pulling;
+use direct::Direct;
 use shape::{Form, Shape};
 
 const NEVER: usize = usize::MAX;
@@ -55,9 +55,9 @@ impl Collectives {
                 Err(error) => return Some(Err(error)),
             },
         };
-        let Attachment { board, handoff, pulling, .. } = &mut *attachment;
+        let Attachment { board, handoff, direct, .. } = &mut *attachment;
         let result =
-            run_in_segments(board, pulling, &mut Member { call, party: &self.party, handoff }, &shape, operation);
+            run_in_segments(board, direct, &mut Member { call, party: &self.party, handoff }, &shape, operation);
         self.shared.attachment.set(Some(attachment));
         Some(result)
     }
@@ -74,7 +74,7 @@ impl Collectives {
 /// A segment that fails does not stop the rest, so that the other ranks are not left waiting.
 fn run_in_segments(
     board: &mut Board,
-    pulling: &mut Pulling,
+    direct: &mut Direct,
     member: &mut Member,
     shape: &Shape,
     operation: &Operation,
@@ -90,7 +90,7 @@ fn run_in_segments(
         };
         let (path, outcome) = match on_device {
             Some(outcome) => outcome,
-            None => pulling.run_or(board, member, shape, segment.clone(), on_ring)?,
+            None => direct.run_or(board, member, shape, segment.clone(), on_ring)?,
         };
         count_sent(member, shape, segment.len(), path);
         result = result.and(outcome);

@@ -7,7 +7,7 @@ use rankwire_datatype::{Datatype, Op};
 use rankwire_engine::{Buffer, Call, Result};
 
 use super::attachment::{Attachment, Member};
-use crate::tuning::{DEVICE_WORK, PULLED_BLOCK};
+use crate::tuning::{DEVICE_WORK, DIRECT_BLOCK};
 use crate::{Collectives, Operator};
 
 /// The address and length of a plain host buffer that is too small to be asked about GPUs.
@@ -79,7 +79,7 @@ impl Collectives {
     pub fn try_allgather(&self, call: &mut Call, input: &Buffer, output: &Buffer) -> Option<Result<()>> {
         let ((input, len), (output, total)) = (plain(input)?, plain(output)?);
         self.if_warm(call, |Attachment { board, handoff, .. }, call| {
-            (total == len * self.peers() && len < PULLED_BLOCK && board.is_short(len)).then(|| {
+            (total == len * self.peers() && len < DIRECT_BLOCK && board.is_short(len)).then(|| {
                 let member = &mut Member { call, party: &self.party, handoff };
                 // SAFETY: host buffers of these lengths, and the call blocks.
                 Ok(unsafe { board.turn(member).short_allgather(input, output, len) }?)
@@ -93,7 +93,7 @@ impl Collectives {
         let ((input, total), (output, output_total)) = (plain(input)?, plain(output)?);
         let len = (total as u32 / self.peers() as u32) as usize;
         self.if_warm(call, |Attachment { board, handoff, .. }, call| {
-            (total == output_total && len < PULLED_BLOCK && board.is_short(len)).then(|| {
+            (total == output_total && len < DIRECT_BLOCK && board.is_short(len)).then(|| {
                 let member = &mut Member { call, party: &self.party, handoff };
                 // SAFETY: host buffers of these lengths, and the call blocks.
                 Ok(unsafe { board.turn(member).short_alltoall(input, output, len) }?)

@@ -63,6 +63,7 @@ impl Call {
         let receive =
             receive.map_or(Ok(RequestId::DONE), |(pattern, buffer)| self.start_receive(route, pattern, buffer));
         let receive = receive.or_else(|error| self.cancel(send).and_then(|()| self.wait(send)).and(Err(error)))?;
+        self.pair(send, receive);
         self.wait_for_all(&[receive, send])?;
         let (sent, received) = (self.finish(send), self.finish(receive));
         Ok(Completion { error: received.error.or(sent.error), ..received })

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 /// Shorter copies are the same wherever their ends are.
 pub(super) const LONG: usize = 2048;
 /// A transfer of this many bytes has outgrown a core's own cache.
-const FAR: u64 = 1 << 20;
+pub(super) const FAR: u64 = 1 << 20;
 /// Taking a tray slows its reader a little, and in a longer transfer the writer is waiting for the reader.
 const TAKEN: u64 = 128 << 10;
 

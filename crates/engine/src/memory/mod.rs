@@ -1,6 +1,8 @@
 //! Memory as messages see it: the program's buffers, and what ranks on a node share.
 
 #[allow(unsafe_code)]
+mod across;
+#[allow(unsafe_code)]
 mod buffer;
 #[allow(unsafe_code)]
 mod copy;
@@ -11,6 +13,7 @@ mod lines;
 mod race;
 mod shared;
 
+pub use across::{Stopover, floods_cache, sender_should_copy};
 pub use buffer::Buffer;
 pub(crate) use buffer::Piece;
 pub use copy::{copy_bytes, copy_outsized, copy_piece, exceeds_cache};

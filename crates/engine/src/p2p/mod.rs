@@ -33,6 +33,7 @@ pub use receive::Attempt;
 pub use request::{Completion, RequestId, Status};
 pub use send::Mode;
 
+use crate::memory::Stopover;
 use crate::naming::Peer;
 use crate::transport::PerPeer;
 
@@ -57,6 +58,7 @@ pub(crate) struct State {
     /// Peers whose outbox holds something.
     busy: Vec<Peer>,
     load: rendezvous::Load,
+    stopover: Stopover,
     credit: credit::Credit,
     device: device::Work,
 }

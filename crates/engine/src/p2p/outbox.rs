@@ -5,6 +5,7 @@
 use super::RequestId;
 use super::device::{RelayFlow, Staging};
 use super::request::Phase;
+use super::single_copy::Write;
 use super::wire::{Note, about, kind};
 use crate::memory::copy_bytes;
 use crate::naming::Peer;
@@ -45,6 +46,7 @@ pub(crate) struct Outbox {
     notes: VecDeque<Note>,
     envelopes: VecDeque<Envelope>,
     pub streams: VecDeque<Outflow>,
+    pub writes: VecDeque<Write>,
     pub relays: VecDeque<RelayFlow>,
     listed: bool,
 }
@@ -56,7 +58,11 @@ impl Outbox {
     }
 
     fn is_empty(&self) -> bool {
-        self.notes.is_empty() && self.envelopes.is_empty() && self.streams.is_empty() && self.relays.is_empty()
+        self.notes.is_empty()
+            && self.envelopes.is_empty()
+            && self.streams.is_empty()
+            && self.writes.is_empty()
+            && self.relays.is_empty()
     }
 
     pub fn waits_for_gpu(&self) -> bool {
@@ -139,6 +145,7 @@ impl Engine {
                 break;
             }
         }
+        self.write_to_peer(peer)?;
         if let Some(mut flow) = self.outbox(peer).streams.pop_front()
             && !self.push_stream(peer, &mut flow)?
         {

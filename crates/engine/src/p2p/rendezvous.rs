@@ -6,6 +6,7 @@
 use super::RequestId;
 use super::outbox::{Envelope, Outflow};
 use super::request::{Phase, Request};
+use super::single_copy::Write;
 use super::wire::{Ask, Moved, Note, Offer, kind, method};
 use crate::naming::Peer;
 use crate::report::Path;
@@ -20,6 +21,8 @@ use std::ops::Range;
 pub(crate) struct Load {
     offered: Option<RequestId>,
     accepted: Option<RequestId>,
+    /// The receive that was started together with an offer.
+    paired: Option<RequestId>,
     /// The bytes accepted since a moment when none were in flight. Together they may exceed the cache.
     pub incoming: u64,
 }
@@ -31,8 +34,21 @@ impl Engine {
     }
 
     /// Whether this rank has a long message of its own under way.
-    pub(super) fn is_in_exchange(&mut self) -> bool {
+    pub(super) fn is_sending(&mut self) -> bool {
         self.pending_peer(self.p2p.load.offered).is_some()
+    }
+
+    /// The same, or it had one in a send-and-receive that has not ended. A late sender is then busy receiving too.
+    pub(super) fn is_in_exchange(&mut self) -> bool {
+        self.is_sending() || self.pending_peer(self.p2p.load.paired).is_some()
+    }
+
+    /// Notes that one call has started both requests.
+    #[inline]
+    pub(crate) fn pair(&mut self, send: RequestId, receive: RequestId) {
+        if self.p2p.load.offered == Some(send) {
+            self.p2p.load.paired = Some(receive);
+        }
     }
 
     pub(super) fn offer(&mut self, id: RequestId, envelope: Header) -> Result<Envelope> {
@@ -72,13 +88,7 @@ impl Engine {
         } else if !on_host || offer.flags & Offer::ON_DEVICE != 0 {
             self.accept_device(id, offer, tail).or_else(|error| self.fail(id, error))
         } else if self.prefers_single_copy(id, offer) {
-            // Whichever end has less to do copies. A sender that shares a core would only delay its part.
-            let ours = match also_from {
-                _ if self.is_in_exchange() || offer.flags & Offer::BUSY != 0 || self.is_crowded() => len,
-                Some(other) if other != peer => 0,
-                _ => (len / 2) & !4095,
-            };
-            self.single_copy(id, offer, ours)
+            self.single_copy(id, offer, also_from)
         } else {
             self.ask(id, method::STREAM, 0..len)
         }
@@ -134,7 +144,10 @@ impl Engine {
         (request.phase, request.partner) = (Phase::Moving, ask.request);
         let range = ask.start..ask.end.min(request.buffer.len());
         match ask.method {
-            method::WRITE if self.write_to_peer(id, ask) => self.moved(id, ask.end - ask.start, Path::SingleCopy),
+            method::WRITE => {
+                self.outbox(peer).writes.push_back(Write { request: id, range, address: ask.detail });
+                Ok(())
+            }
             method::BULK => {
                 self.count_sent(peer, Path::Network, range.end);
                 let bulk = self.bulk(id, ask.request);

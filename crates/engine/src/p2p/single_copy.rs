@@ -4,18 +4,30 @@
 
 use super::RequestId;
 use super::evidence::Contest;
-use super::wire::{Ask, Offer, method};
+use super::outbox::Outflow;
+use super::wire::{Offer, method};
+use crate::memory::{floods_cache, sender_should_copy};
 use crate::naming::Peer;
 use crate::report::{Finding, Path};
 use crate::{Engine, Result};
 use rankwire_os::cross_copy;
 use rankwire_settings::Choice;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 const CAPABILITY: &str = "cross-process copy";
 const FALLBACK: &str = "pipelined copy through shared memory";
 /// Below this, the system calls cost more than a copy.
 const SHORTEST: u64 = 64 << 10;
+/// A sender writes about this much before it turns to what arrives, so that it keeps no other sender waiting for long.
+const WRITTEN: u64 = 256 << 10;
+
+/// A range of a send buffer that goes to the same range of the receiver's, which starts at `address`.
+pub(crate) struct Write {
+    pub request: RequestId,
+    pub range: Range<u64>,
+    pub address: u64,
+}
 
 /// Whether this rank may copy to and from one peer. It is tried once, and a later denial is final too.
 #[derive(Clone, Copy, Default)]
@@ -71,10 +83,25 @@ impl Engine {
         self.record(Finding { remedy, ..Finding::fails(CAPABILITY, Some(peer), reason, FALLBACK) });
     }
 
-    /// Reads the first `mine` bytes, and asks the sender to write the rest.
-    pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer, mine: u64) -> Result<()> {
+    /// How many of the first bytes the receiver copies. `also_from` is the sender of another message in flight.
+    ///
+    /// Whichever end has less to do copies, except that a sender which shares a core would only delay its part.
+    fn own_part(&mut self, len: u64, offer: &Offer, peer: Peer, also_from: Option<Peer>, floods: bool) -> u64 {
+        match also_from {
+            _ if offer.flags & Offer::BUSY != 0 || self.is_crowded() => len,
+            _ if self.is_sending() && sender_should_copy(floods) => 0,
+            _ if self.is_in_exchange() => len,
+            Some(other) if other != peer => 0,
+            _ => (len / 2) & !4095,
+        }
+    }
+
+    /// Reads the first bytes, and asks the sender to write the rest.
+    pub(super) fn single_copy(&mut self, id: RequestId, offer: &Offer, also_from: Option<Peer>) -> Result<()> {
         let request = &self.p2p.requests[id];
         let (peer, len, to) = (request.peer, request.remaining, request.buffer.contiguous().unwrap_or(0));
+        let floods = self.is_in_exchange() && floods_cache(len, self.neighbours().len());
+        let mine = self.own_part(len, offer, peer, also_from, floods);
         if mine < len {
             self.ask(id, method::WRITE, mine..len)?;
         }
@@ -82,7 +109,9 @@ impl Engine {
             return Ok(());
         }
         // SAFETY: the receive buffer is one host run of at least `len` bytes.
-        let read = |pid| unsafe { cross_copy::read(pid, offer.address, to as *mut u8, mine as usize) };
+        let read = |engine: &mut Self, pid| unsafe {
+            engine.p2p.stopover.read(pid, offer.address, to as *mut u8, mine as usize, floods)
+        };
         if self.counting_work(peer, mine, |engine| engine.copy_across(peer, read)) {
             self.moved(id, mine, Path::SingleCopy)
         } else {
@@ -90,16 +119,30 @@ impl Engine {
         }
     }
 
-    pub(super) fn write_to_peer(&mut self, id: RequestId, ask: &Ask) -> bool {
-        let request = &self.p2p.requests[id];
-        let Some(from) = request.buffer.contiguous().filter(|_| ask.end <= request.buffer.len()) else { return false };
-        let (from, len) = ((from + ask.start as usize) as *const u8, (ask.end - ask.start) as usize);
-        // SAFETY: the receiver has offered this range of its buffer, and waits to hear that it is filled.
-        self.copy_across(request.peer, |pid| unsafe { cross_copy::write(pid, ask.detail + ask.start, from, len) })
+    /// Writes one piece of what `peer` has asked for. It goes from the end, which the program wrote last.
+    pub(super) fn write_to_peer(&mut self, peer: Peer) -> Result<()> {
+        let Some(Write { request: id, range, address }) = self.outbox(peer).writes.pop_front() else { return Ok(()) };
+        let Some(request) = self.p2p.requests.pending(id).filter(|_| !range.is_empty()) else { return Ok(()) };
+        let start = if range.end - range.start < 2 * WRITTEN { range.start } else { range.end - WRITTEN };
+        let len = range.end - start;
+        let written = request.buffer.contiguous().is_some_and(|from| {
+            let from = (from + start as usize) as *const u8;
+            // SAFETY: the receiver has offered this range of its buffer, and waits to hear that it is filled.
+            self.copy_across(peer, |_, pid| unsafe { cross_copy::write(pid, address + start, from, len as usize) })
+        });
+        if !written {
+            self.outbox(peer).streams.push_back(Outflow::new(id, range));
+            return Ok(());
+        }
+        if start > range.start {
+            self.outbox(peer).writes.push_front(Write { request: id, range: range.start..start, address });
+        }
+        self.events += 1;
+        self.moved(id, len, Path::SingleCopy)
     }
 
-    fn copy_across(&mut self, peer: Peer, copy: impl FnOnce(u32) -> std::io::Result<()>) -> bool {
-        let Some(Err(error)) = self.reach(peer).map(copy) else { return self.reach(peer).is_some() };
+    fn copy_across(&mut self, peer: Peer, copy: impl FnOnce(&mut Self, u32) -> std::io::Result<()>) -> bool {
+        let Some(Err(error)) = self.reach(peer).map(|pid| copy(self, pid)) else { return self.reach(peer).is_some() };
         self.deny(peer, format!("process_vm_readv or process_vm_writev stopped working: {error}"));
         false
     }

@@ -186,6 +186,38 @@ fn one_rank_times_an_exchange_and_the_other_follows_it_onto_both_paths() {
 }
 
 #[test]
+fn an_exchange_that_is_copied_in_pieces_fills_exactly_the_receive() {
+    const PIECE: usize = 256 << 10;
+    let mut members = cluster(2, 2, 0, &Settings { single_copy: Choice::On, ..Settings::default() });
+    let mut total = 0;
+    for (len, room) in
+        [(2 * PIECE - 1, 2 * PIECE), (2 * PIECE, 2 * PIECE), (3 * PIECE + 5, 4 * PIECE), (4 * PIECE, 3 * PIECE - 7)]
+    {
+        let data = |rank: usize| (0..len).map(|i| (i % 251 + rank) as u8).collect::<Vec<u8>>();
+        let start = |(rank, Member { engine, world }): (usize, &mut Member)| {
+            let to = Rank(1 - rank as u32);
+            let sent = engine.send_owned(world.user(), to, Tag(0), data(rank), Mode::Standard).unwrap();
+            let mut storage = Storage::new(engine, &vec![255; room], false, None);
+            let buffer = storage.buffer(engine);
+            (sent, engine.start_receive(world.user(), Pattern::ANY, buffer).unwrap(), storage)
+        };
+        let started: Vec<_> = members.iter_mut().enumerate().map(start).collect();
+        settle(&mut members);
+        for (rank, (sent, received, mut storage)) in started.into_iter().enumerate() {
+            let engine = &mut members[rank].engine;
+            assert!(engine.is_complete(sent) && engine.is_complete(received));
+            assert_eq!([sent, received].map(|id| engine.finish(id).error.is_some()), [false, len > room]);
+            let mut expected = data(1 - rank);
+            expected.resize(room, 255);
+            assert!(storage.packed(engine) == expected, "{len} bytes into {room}");
+        }
+        total += 2 * len.min(room) as u64;
+    }
+    let can_reach = members[0].engine.reach(rankwire_engine::Peer(1)).is_some();
+    assert_eq!(bytes_by(&members, Path::SingleCopy), if can_reach { total } else { 0 });
+}
+
+#[test]
 fn an_unmatched_offer_can_be_cancelled_and_a_matched_one_cannot() {
     let mut members = cluster(2, 2, 0, &Settings::default());
     let ids = [1, 2].map(|tag| send(&mut members[0], 1, tag, 0, Mode::Synchronous));
