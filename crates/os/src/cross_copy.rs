@@ -4,12 +4,20 @@
 
 use rustix::process::{PTracer, getppid, set_ptracer};
 use std::io;
+use std::sync::LazyLock;
 
 /// Lets the ranks that share this process's parent copy from it where Yama would allow only ancestors.
 pub fn allow_siblings() {
     if let Some(parent) = getppid() {
         let _ = set_ptracer(PTracer::ProcessID(parent));
     }
+}
+
+/// False under Valgrind's Memcheck, to which bytes that another process writes here would stay uninitialised.
+pub fn sees_writes() -> bool {
+    static IS_CHECKED: LazyLock<bool> =
+        LazyLock::new(|| std::env::var("LD_PRELOAD").is_ok_and(|list| list.contains("vgpreload_memcheck")));
+    !*IS_CHECKED
 }
 
 /// Copies `len` bytes from `remote` in process `pid` to `local`.

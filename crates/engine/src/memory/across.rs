@@ -25,7 +25,7 @@ pub fn floods_cache(bytes: u64, ranks: usize) -> bool {
 /// only a reader can bypass the cache, and a page that a sender is first to write would land on its NUMA node.
 pub fn sender_should_copy(floods: bool) -> bool {
     static IS_UNIFORM: LazyLock<bool> = LazyLock::new(has_uniform_memory);
-    !floods && *IS_UNIFORM
+    !floods && *IS_UNIFORM && cross_copy::sees_writes()
 }
 
 /// Holds the memory that pieces stop in, once some have.

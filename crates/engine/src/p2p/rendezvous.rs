@@ -33,14 +33,11 @@ impl Engine {
         Some(self.p2p.requests.pending(id?)?.peer)
     }
 
-    /// Whether this rank has a long message of its own under way.
-    pub(super) fn is_sending(&mut self) -> bool {
-        self.pending_peer(self.p2p.load.offered).is_some()
-    }
-
-    /// The same, or it had one in a send-and-receive that has not ended. A late sender is then busy receiving too.
+    /// Whether this rank has a long message of its own under way, or had one in a send-and-receive that has not ended.
+    ///
+    /// A late message must go the way of the others. Else its bytes change caches, which makes its sender late again.
     pub(super) fn is_in_exchange(&mut self) -> bool {
-        self.is_sending() || self.pending_peer(self.p2p.load.paired).is_some()
+        [self.p2p.load.offered, self.p2p.load.paired].into_iter().any(|id| self.pending_peer(id).is_some())
     }
 
     /// Notes that one call has started both requests.

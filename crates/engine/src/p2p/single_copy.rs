@@ -88,8 +88,8 @@ impl Engine {
     /// Whichever end has less to do copies, except that a sender which shares a core would only delay its part.
     fn own_part(&mut self, len: u64, offer: &Offer, peer: Peer, also_from: Option<Peer>, floods: bool) -> u64 {
         match also_from {
-            _ if offer.flags & Offer::BUSY != 0 || self.is_crowded() => len,
-            _ if self.is_sending() && sender_should_copy(floods) => 0,
+            _ if offer.flags & Offer::BUSY != 0 || self.is_crowded() || !cross_copy::sees_writes() => len,
+            _ if self.is_in_exchange() && sender_should_copy(floods) => 0,
             _ if self.is_in_exchange() => len,
             Some(other) if other != peer => 0,
             _ => (len / 2) & !4095,
