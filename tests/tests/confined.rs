@@ -88,6 +88,15 @@ fn cross_process_copy_is_denied_to_a_sender() {
 }
 
 #[test]
+fn memcheck_sees_that_a_long_receive_has_written_its_buffer() {
+    if Command::new("valgrind").arg("--version").output().is_err() {
+        return skip("valgrind");
+    }
+    let job = Job::c("tests/c/confined/fresh_buffers.c").ranks(2).env("RANKWIRE_SINGLE_COPY", "on");
+    job.rank_wrapper(["valgrind", "--quiet", "--error-exitcode=9"]).succeeds();
+}
+
+#[test]
 fn dev_shm_and_the_root_may_be_of_no_use() {
     if lacks_root() {
         return;
