@@ -36,6 +36,8 @@ pub struct Tuning {
     pub whole_fold: usize,
     /// When the members' outputs together reach this size, they are written past the caches.
     pub streaming: usize,
+    /// Except for a broadcast, which has no other input, when they come to no more than this.
+    pub cached_broadcast: usize,
     /// A call starts the ring again once this much, and 32 times its first post, has been used. Small calls so keep
     /// to a few pages, which stay in the cache.
     pub shortest_lap: usize,

@@ -56,6 +56,7 @@ impl<W: Waiter> Turn<'_, W> {
     ) -> Result<usize, W::Error> {
         let piece = self.board.piece(sent, 1, 1);
         let pieces = count_pieces(sent, piece);
+        let volume = if len * self.board.members <= self.board.tuning.cached_broadcast { 0 } else { len };
         self.take_steps(pieces - 1);
         for (index, step) in (0..pieces).zip(first..) {
             let range = nth_piece(index, piece, sent.min(len));
@@ -65,7 +66,7 @@ impl<W: Waiter> Turn<'_, W> {
                     self.post(step, data.add(range.start), range.len(), len)?;
                 } else {
                     let (post, _) = self.read_any(root, step)?;
-                    self.deliver(post, data.add(range.start), range.len(), len);
+                    self.deliver(post, data.add(range.start), range.len(), volume);
                 }
             }
             self.done_with(step);

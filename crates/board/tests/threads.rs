@@ -69,6 +69,7 @@ fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Slee
         most_piece: random.usize(200..2000),
         whole_fold: random.usize(..2000),
         streaming: random.usize(..8000),
+        cached_broadcast: random.usize(..8000),
         shortest_lap: 1024,
         whole_lap_from: 512,
         write_ahead: 256,

@@ -1,7 +1,7 @@
 //! Every size at which a collective changes its way. None of them changes a result.
 
 use rankwire_board::Tuning;
-use rankwire_engine::Race;
+use rankwire_engine::{Race, one_way_room};
 use rankwire_os::cpus::{SHORT_LAP, lap_bytes};
 use rankwire_plan::Thresholds;
 
@@ -68,6 +68,7 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },
         whole_fold,
         streaming: rankwire_os::cpus::cache_size(3).map_or(16 * MIB, |bytes| bytes / 2).clamp(4 * MIB, 48 * MIB),
+        cached_broadcast: one_way_room(),
         shortest_lap: 32 * KIB,
         whole_lap_from: if is_long(members, ring_bytes) { 4 * KIB } else { usize::MAX },
         write_ahead: if crowded { 0 } else { 2 * KIB },

@@ -19,7 +19,7 @@ pub use error::{Error, ErrorClass, Result};
 pub use gate::{Awaited, Call, Gate, Stall, Watch};
 pub use memory::{
     Buffer, Handoff, Race, SharedAddress, SharedMemory, Stopover, Turn, copy_bytes, copy_outsized, copy_piece,
-    exceeds_cache, floods_cache, sender_should_copy,
+    exceeds_cache, floods_cache, one_way_room, sender_should_copy,
 };
 pub use naming::{Channel, Context, ContextId, Group, Pattern, Peer, ProcessName, Rank, Route, Tag};
 pub use p2p::{Activity, Attempt, Completion, Message, Mode, RequestId, Status};

@@ -69,7 +69,7 @@ pub const SHORT_LAP: usize = 512 << 10;
 
 /// How long a circular buffer should be when one core fills it for another. A power of two, up to 2 MiB.
 ///
-/// On AMD's cores, writing a line that is still in the reader's own cache takes twice as long as writing one that has
+/// Up to Zen 4, writing a line that is still in the reader's own cache takes twice as long as writing one that has
 /// moved on to the shared cache. So there a lap must be longer than a core's cache.
 pub fn lap_bytes() -> usize {
     static LAP: LazyLock<usize> = LazyLock::new(|| {
@@ -82,7 +82,10 @@ pub fn lap_bytes() -> usize {
 /// The kinds of processor that move bytes between cores in different ways.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
+    /// Up to Zen 4.
     Amd,
+    /// AMD's from Zen 5 on.
+    Zen5,
     /// Xeons from Skylake to Cooper Lake.
     Skylake,
     Intel,
@@ -90,12 +93,14 @@ pub enum Family {
     Other,
 }
 
-/// Only AMD's cores have SSE4a, and only those Xeons have AVX-512 without its byte permutes.
+/// Only AMD's cores have SSE4a, and of them only Zen 5 and later have AVX-VNNI. Only those Xeons have AVX-512 without
+/// its byte permutes.
 #[inline]
 pub fn family() -> Family {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         return match is_x86_feature_detected!("avx512f") && !is_x86_feature_detected!("avx512vbmi") {
+            _ if is_x86_feature_detected!("sse4a") && is_x86_feature_detected!("avxvnni") => Family::Zen5,
             _ if is_x86_feature_detected!("sse4a") => Family::Amd,
             true => Family::Skylake,
             false => Family::Intel,

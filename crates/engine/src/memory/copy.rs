@@ -47,10 +47,12 @@ pub unsafe fn copy_piece(from: *const u8, to: *mut u8, len: usize, total: u64, f
     }
 }
 
-/// glibc copies these lengths with `rep movsb`, which is best only on Intel's cores, and into their own cache.
+/// glibc copies these lengths with `rep movsb`, which is best only on Zen 5, and on Intel's cores into their own cache.
+/// Some of its versions avoid it on all of AMD's.
 #[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize, total: u64, from_tray: bool) {
     let way = match family() {
+        Family::Zen5 => Way::StringMove,
         Family::Amd if len <= 512 << 10 => Way::FetchingBoth,
         Family::Skylake if from_tray && total <= TAKEN => Way::TakingSource,
         Family::Skylake | Family::Intel if total >= FAR => Way::TwoStrands,
@@ -66,6 +68,7 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize, total: u64, from_t
 /// As for [`copy_bytes`].
 pub(super) unsafe fn copy_for_reader(from: *const u8, to: *mut u8, len: usize, total: u64) {
     let way = match family() {
+        Family::Zen5 => Way::StringMove,
         Family::Amd if exceeds_cache(total) => Way::Plain,
         Family::Amd => Way::FetchingBoth,
         Family::Skylake | Family::Intel => Way::TwoStrands,
@@ -81,6 +84,14 @@ pub fn exceeds_cache(len: u64) -> bool {
     static LIMIT: LazyLock<u64> =
         LazyLock::new(|| cpus::cache_size(3).map_or(8 << 20, |bytes| bytes as u64 / 4).min(16 << 20));
     len > FAR && len >= *LIMIT
+}
+
+/// A one-way transfer stays in the cache, whatever [`exceeds_cache`] says, if all ranks' buffers for it come to no more
+/// than this. Zen 5 overwrites lines without reading them, so bypassing the cache saves nothing while they fit.
+pub fn one_way_room() -> usize {
+    static ROOM: LazyLock<usize> =
+        LazyLock::new(|| if family() == Family::Zen5 { cpus::cache_size(3).unwrap_or(0) } else { 0 });
+    *ROOM
 }
 
 /// Copies a piece of a transfer that exceeds the cache. Bypassing it saves reading the destination first, except that a
@@ -103,7 +114,7 @@ pub unsafe fn copy_outsized(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for [`copy_bytes`].
 pub(super) unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
-    let way = if family() == Family::Amd { Way::PastCache } else { Way::TwoStrandsPastCache };
+    let way = if matches!(family(), Family::Amd | Family::Zen5) { Way::PastCache } else { Way::TwoStrandsPastCache };
     // SAFETY: the caller's promise.
     unsafe { copy_lines(way, from, to, len) }
 }

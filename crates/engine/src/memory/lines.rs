@@ -5,6 +5,8 @@ use std::ptr::copy_nonoverlapping;
 #[derive(Clone, Copy)]
 pub(super) enum Way {
     Memcpy,
+    /// `rep movsb`, which can overwrite a line without first fetching it from another cache.
+    StringMove,
     /// For a source in memory, where prefetching by hand would only disturb the processor's own.
     Plain,
     /// Asks early for the source, and for the right to write the destination.
@@ -35,6 +37,7 @@ pub(super) unsafe fn copy_lines(way: Way, from: *const u8, to: *mut u8, len: usi
 mod x86 {
     use super::{Way, copy_nonoverlapping};
     use rankwire_ring::fetch_for_writing;
+    use std::arch::asm;
     use std::arch::x86_64::*;
 
     /// Fetches stay within the range: the lines after it may be in use by another core.
@@ -52,6 +55,9 @@ mod x86 {
         // SAFETY: the caller's promise.
         unsafe {
             match way {
+                Way::StringMove => {
+                    asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _, options(nostack));
+                }
                 Way::Memcpy | Way::Plain => run::<1, false>(from, to, len, 0, |_| {}),
                 Way::FetchingBoth => run::<1, false>(from, to, len, AHEAD, fetch_both),
                 Way::TakingSource => run::<1, false>(from, to, len, AHEAD, |at| fetch_for_writing(source(at))),
@@ -126,7 +132,7 @@ pub(super) mod tests {
 
     #[test]
     fn every_processors_ways_move_exactly_their_bytes() {
-        for way in [Memcpy, Plain, FetchingBoth, TakingSource, TwoStrands, PastCache, TwoStrandsPastCache] {
+        for way in [Memcpy, StringMove, Plain, FetchingBoth, TakingSource, TwoStrands, PastCache, TwoStrandsPastCache] {
             // SAFETY: `check` gives valid ranges.
             check(|from, to, len| unsafe { super::copy_lines(way, from, to, len) });
         }

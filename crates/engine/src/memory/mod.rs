@@ -16,7 +16,7 @@ mod shared;
 pub use across::{Stopover, floods_cache, sender_should_copy};
 pub use buffer::Buffer;
 pub(crate) use buffer::Piece;
-pub use copy::{copy_bytes, copy_outsized, copy_piece, exceeds_cache};
+pub use copy::{copy_bytes, copy_outsized, copy_piece, exceeds_cache, one_way_room};
 pub use handoff::Handoff;
 pub use race::{Race, Turn};
 pub use shared::{SharedAddress, SharedMemory};

@@ -153,7 +153,7 @@ impl Engine {
     pub(crate) unsafe fn land(&mut self, id: RequestId, at: u64, piece: Piece) -> Result<()> {
         let Some(request) = self.p2p.requests.pending(id) else { return Ok(()) };
         let total = request.status.len;
-        let volume = if request.partner == RequestId::DONE { total } else { self.p2p.load.incoming.max(total) };
+        let volume = if request.partner == RequestId::DONE { total } else { self.p2p.load.volume(total) };
         let len = total.saturating_sub(at).min(piece.len as u64) as usize;
         if len != 0 && !request.buffer.is_on_host() {
             // SAFETY: the caller's promise.

@@ -8,6 +8,7 @@ use super::outbox::{Envelope, Outflow};
 use super::request::{Phase, Request};
 use super::single_copy::Write;
 use super::wire::{Ask, Moved, Note, Offer, kind, method};
+use crate::memory::one_way_room;
 use crate::naming::Peer;
 use crate::report::Path;
 use crate::transport::Bulk;
@@ -24,7 +25,17 @@ pub(crate) struct Load {
     /// The receive that was started together with an offer.
     paired: Option<RequestId>,
     /// The bytes accepted since a moment when none were in flight. Together they may exceed the cache.
-    pub incoming: u64,
+    incoming: u64,
+    /// Whether they are all that this rank moves, and fit [`one_way_room`].
+    stays_cached: bool,
+}
+
+impl Load {
+    /// How many bytes compete for the cache while an offered message of `len` lands.
+    #[inline(always)]
+    pub fn volume(&self, len: u64) -> u64 {
+        if self.stays_cached { 0 } else { self.incoming.max(len) }
+    }
 }
 
 impl Engine {
@@ -69,6 +80,8 @@ impl Engine {
         let earlier = self.p2p.load.accepted.replace(id);
         let also_from = self.pending_peer(earlier);
         self.p2p.load.incoming = len + also_from.map_or(0, |_| self.p2p.load.incoming);
+        let on_all_ranks = self.p2p.load.incoming.saturating_mul(self.neighbours().len() as u64);
+        self.p2p.load.stays_cached = on_all_ranks <= one_way_room() as u64 && !self.is_in_exchange();
         if len < offer.len || len == 0 {
             self.tell(
                 peer,
