@@ -26,6 +26,8 @@ pub struct Tuning {
     /// How many trays each of two members brings, up to 8. See `rankwire_ring::Trays`: a member that has read a post
     /// in a tray keeps the tray for a post of its own.
     pub trays: u8,
+    /// Whether long posts use all the trays in turn, and not the one that was read last.
+    pub rotates_trays: bool,
     /// A long call is cut into about this many pieces, so that readers start early ...
     pub pieces: usize,
     /// ... but of no less than this many bytes for each reader,

@@ -247,9 +247,7 @@ impl<W: Waiter> Turn<'_, W> {
             let data = self.board.section(self.board.me).cell(step).inline.get().cast();
             return Ok(Draft { step, ring_offset: None, len, is_tray: false, data });
         }
-        if len <= TRAY_BYTES
-            && let Some(tray) = self.board.trays.pop()
-        {
+        if let Some(tray) = self.board.trays.take(len, self.board.tuning.rotates_trays) {
             let ring_offset = Some(self.board.tuning.ring_bytes + usize::from(tray) * TRAY_BYTES);
             return Ok(Draft { step, ring_offset, len, is_tray: true, data: self.board.tray(tray) });
         }

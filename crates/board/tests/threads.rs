@@ -64,6 +64,7 @@ fn on_each_member(members: usize, seed: u64, body: impl Fn(&mut Board, &mut Slee
     let tuning = Tuning {
         ring_bytes: 512 * members * [1, 3, 20][seed as usize % 3],
         trays: if members == 2 { random.u8(..4) } else { 0 },
+        rotates_trays: seed.is_multiple_of(2),
         pieces: random.usize(1..5),
         least_piece: random.usize(16..200),
         most_piece: random.usize(200..2000),

@@ -2,7 +2,7 @@
 
 use rankwire_board::Tuning;
 use rankwire_engine::{Race, one_way_room};
-use rankwire_os::cpus::{SHORT_LAP, lap_bytes};
+use rankwire_os::cpus::{SHORT_LAP, favours_rotation, lap_bytes};
 use rankwire_plan::Thresholds;
 
 const KIB: usize = 1 << 10;
@@ -63,6 +63,7 @@ pub fn board(members: usize, ring_bytes: usize, crowded: bool) -> Tuning {
     Tuning {
         ring_bytes,
         trays: if members == 2 && ring_bytes >= SHORT_LAP { 8 } else { 0 },
+        rotates_trays: favours_rotation(),
         pieces: if crowded { 1 } else { 8 },
         least_piece,
         most_piece: if crowded { 256 * KIB } else { 32 * KIB },

@@ -10,6 +10,9 @@ use std::cell::Cell;
 /// The longest payload that a tray holds.
 pub const TRAY_BYTES: usize = 32 << 10;
 
+/// Shorter payloads, even in all of a pair's trays, cover too little memory to gain from rotating.
+const ROTATED: usize = 12 << 10;
+
 /// How much of a payload `take_tray` asks for.
 const TRAY_START: usize = 1024;
 
@@ -34,11 +37,29 @@ impl Stack {
         self.0 = self.0 << 8 | u128::from(tray + 1);
     }
 
+    /// A tray for a payload of `len` bytes, if one fits. With `rotates`, long payloads use all the trays in turn.
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<u8> {
+    pub fn take(&mut self, len: usize, rotates: bool) -> Option<u8> {
+        match len {
+            ROTATED..=TRAY_BYTES if rotates => self.pop_bottom(),
+            ..=TRAY_BYTES => self.pop_top(),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn pop_top(&mut self) -> Option<u8> {
         let top = (self.0 as u8).checked_sub(1)?;
         self.0 >>= 8;
         Some(top)
+    }
+
+    #[inline]
+    fn pop_bottom(&mut self) -> Option<u8> {
+        let shift = self.0.checked_ilog2()? / 8 * 8;
+        let bottom = (self.0 >> shift) as u8 - 1;
+        self.0 &= (1 << shift) - 1;
+        Some(bottom)
     }
 }
 
@@ -49,9 +70,15 @@ pub struct Trays {
     /// Where this process maps its own tray 0, and the peer's.
     starts: [Cell<*mut u8>; 2],
     held: Cell<Stack>,
+    rotates: bool,
 }
 
 impl Trays {
+    /// See [`Stack::take`] for `rotates`. The two ends need not agree on it.
+    pub fn new(rotates: bool) -> Self {
+        Self { rotates, ..Self::default() }
+    }
+
     /// Brings this process's trays at `places` from `start`, at most half a stack. Call it once.
     ///
     /// # Safety
@@ -74,11 +101,11 @@ impl Trays {
         !self.starts[0].get().is_null()
     }
 
-    /// A tray's address, and its number as the peer knows it.
+    /// The address of a tray for `len` bytes, and its number as the peer knows it.
     #[inline(always)]
-    pub(crate) fn give(&self) -> Option<(*mut u8, u8)> {
+    pub(crate) fn give(&self, len: usize) -> Option<(*mut u8, u8)> {
         let mut held = self.held.get();
-        let tray = held.pop()?;
+        let tray = held.take(len, self.rotates)?;
         self.held.set(held);
         Some((self.address(tray), tray ^ 1))
     }
@@ -93,5 +120,31 @@ impl Trays {
     #[inline(always)]
     pub(crate) fn address(&self, tray: u8) -> *mut u8 {
         self.starts[usize::from(tray & 1)].get().wrapping_add(usize::from(tray >> 1) * TRAY_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::VecDeque;
+
+    #[test]
+    fn only_long_payloads_rotate_and_no_tray_is_lost_or_given_twice() {
+        let choices = [(1, true), (ROTATED - 1, true), (ROTATED, true), (TRAY_BYTES, true), (TRAY_BYTES, false)];
+        for count in 0..=Stack::CAPACITY as u8 {
+            let mut expected: VecDeque<u8> = (0..count).map(|tray| [tray, 254 - tray][usize::from(tray % 2)]).collect();
+            let mut stack = Stack::default();
+            expected.iter().for_each(|&tray| stack.push(tray));
+            assert_eq!(stack.take(TRAY_BYTES + 1, true), None);
+            for turn in 0..200 {
+                let (len, rotates) = choices[turn % choices.len()];
+                let tray = if matches!(turn % 5, 2 | 3) { expected.pop_front() } else { expected.pop_back() };
+                assert_eq!(stack.take(len, rotates), tray, "turn {turn} with {count} trays");
+                if let Some(tray) = tray.filter(|_| turn < 150) {
+                    stack.push(tray);
+                    expected.push_back(tray);
+                }
+            }
+        }
     }
 }

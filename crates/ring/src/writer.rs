@@ -3,7 +3,7 @@
 use crate::fetch::fetch_for_writing;
 use crate::layout::{Header, IN_TRAY, INLINE, LINE, OUTSIDE, Outside, Pipe, Ring, sequence};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::trays::{TRAY_BYTES, Trays};
+use crate::trays::Trays;
 use std::rc::Rc;
 
 /// Longer payloads may be written past the cache.
@@ -82,9 +82,7 @@ impl Writer {
     /// A payload's address, with its `position` and `area`.
     #[inline(always)]
     fn find_room(&mut self, pipe: Option<&Pipe>, len: usize) -> Option<(*mut u8, u32, u32)> {
-        if len <= TRAY_BYTES
-            && let Some((address, tray)) = self.trays.give()
-        {
+        if let Some((address, tray)) = self.trays.give(len) {
             return Some((address, tray.into(), IN_TRAY));
         }
         let (extent, start, capacity) = match pipe {

@@ -11,6 +11,8 @@ pub(super) const LONG: usize = 2048;
 pub(super) const FAR: u64 = 1 << 20;
 /// Taking a tray slows its reader a little, and in a longer transfer the writer is waiting for the reader.
 const TAKEN: u64 = 128 << 10;
+/// From this size, a transfer's pieces are long enough to be read from their trays in two strands.
+const STRANDED: u64 = 64 << 10;
 
 /// `memcpy`, without the call for the sizes that fit a ring slot.
 ///
@@ -55,6 +57,7 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize, total: u64, from_t
         Family::Zen5 => Way::StringMove,
         Family::Amd if len <= 512 << 10 => Way::FetchingBoth,
         Family::Skylake if from_tray && total <= TAKEN => Way::TakingSource,
+        Family::Intel if from_tray && total >= STRANDED => Way::TwoStrands,
         Family::Skylake | Family::Intel if total >= FAR => Way::TwoStrands,
         _ => Way::Memcpy,
     };

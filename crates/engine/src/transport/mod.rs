@@ -12,6 +12,7 @@ use crate::memory::Handoff;
 use crate::naming::Peer;
 use crate::report::{Path, Traffic};
 use crate::{Error, ErrorClass, Result};
+use rankwire_os::cpus::favours_rotation;
 use rankwire_os::memory::SharedFile;
 use rankwire_ring::{Bell, Header, Trays};
 use shm::{INTRODUCTION_BIT, Inlet, Outlet, Ready, Seat, Shm};
@@ -28,7 +29,7 @@ pub(crate) struct Link {
 
 impl Link {
     fn trays(&mut self) -> Rc<Trays> {
-        self.trays.get_or_insert_default().clone()
+        self.trays.get_or_insert_with(|| Rc::new(Trays::new(favours_rotation()))).clone()
     }
 }
 
