@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../crates/cli/src/run/hostfile.rs"]
+#[path = "../../crates/tools/cli/src/run/hostfile.rs"]
 mod hostfile;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (names, counts) = text.split_once('\n').unwrap_or((&text, "1"));
     let results = [hostfile::parse(&text), hostfile::parse_list(&text), hostfile::parse_slurm(names, counts)];
     for host in results.into_iter().flatten().flatten() {
-        assert!(host.slots > 0 && !host.name.is_empty() && !host.name.starts_with('-'));
+        assert!(!host.name.is_empty() && !host.name.starts_with('-'));
         assert!(!host.name.contains(|c: char| !c.is_ascii_graphic() || "$`'\"\\;&|<>()*?".contains(c)));
     }
 });

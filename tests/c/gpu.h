@@ -1,4 +1,4 @@
-/* GPU memory of every kind for C tests, from whichever CUDA or HIP driver is found: a real one or a stand-in.
+/* GPU memory of every kind for C tests, from whichever CUDA or HIP driver is found: a real one or a mock.
  * Call gpu_open() first. A failing driver call ends the test. */
 #ifndef TESTS_GPU_H
 #define TESTS_GPU_H
@@ -37,11 +37,16 @@ static inline int gpu_try(const char *cuda, const char *hip, const uintptr_t a[6
         if (gpu_code) fprintf(stderr, "%s failed: %d\n", gpu.hip ? hip_name : cuda, gpu_code), exit(2); \
     } while (0)
 
+/* Loads the driver without starting it, as linking with it would. */
+static inline void gpu_load(void) {
+    static const char *const names[] = {"libcuda.so.1", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"};
+    for (int i = 0; i < 4 && !gpu.driver; i++) gpu.driver = dlopen(names[i], RTLD_NOW), gpu.hip = i > 0;
+}
+
 /* Starts the driver and gives the number of devices, which is 0 with no driver. Makes no context. */
 static inline int gpu_count(void) {
-    static const char *const names[] = {"libcuda.so.1", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"};
     int count = 0;
-    for (int i = 0; i < 4 && !gpu.driver; i++) gpu.driver = dlopen(names[i], RTLD_NOW), gpu.hip = i > 0;
+    gpu_load();
     if (gpu.driver && !GPU_TRY("cuInit", "hipInit", 0)) GPU_TRY("cuDeviceGetCount", "hipGetDeviceCount", GPU_WORD(&count));
     return count;
 }
@@ -53,13 +58,26 @@ static inline void *gpu_new_stream(void) {
     return stream;
 }
 
+/* One that does. */
+static inline void *gpu_new_blocking_stream(void) {
+    void *stream;
+    GPU_CALL("cuStreamCreate", "hipStreamCreateWithFlags", GPU_WORD(&stream), 0);
+    return stream;
+}
+
+/* Makes the open device current in another thread too. */
+static inline void gpu_enter(void) {
+    uintptr_t context = gpu.ordinal;
+    if (!gpu.hip) GPU_CALL("cuDevicePrimaryCtxRetain", "", GPU_WORD(&context), gpu.ordinal);
+    GPU_CALL("cuCtxSetCurrent", "hipSetDevice", context);
+}
+
 /* Makes a device current, counting round those there are: pass a rank to spread ranks over them. */
 static inline void gpu_open(int index) {
     int count = gpu_count();
-    if (!count) fprintf(stderr, "this test needs a GPU or a stand-in driver\n"), exit(2);
-    uintptr_t context = gpu.ordinal = index % count;
-    if (!gpu.hip) GPU_CALL("cuDevicePrimaryCtxRetain", "", GPU_WORD(&context), gpu.ordinal);
-    GPU_CALL("cuCtxSetCurrent", "hipSetDevice", context);
+    if (!count) fprintf(stderr, "this test needs a GPU or a mock driver\n"), exit(2);
+    gpu.ordinal = index % count;
+    gpu_enter();
     gpu.stream = gpu_new_stream();
 }
 
@@ -75,8 +93,9 @@ static inline int gpu_has(GpuKind kind) {
 
 static inline size_t gpu_chunks(size_t size) { return (size + GPU_CHUNK - 1) / GPU_CHUNK * GPU_CHUNK; }
 
-static inline void *gpu_map_chunks(size_t size) {
-    int properties[8] = {1, 0, 1, gpu.ordinal}, access[3] = {1, gpu.ordinal, 3};
+/* With `on_host`, the memory lies on the host's first NUMA node. */
+static inline void *gpu_map_chunks(size_t size, int on_host) {
+    int properties[8] = {1, 0, on_host ? 3 : 1, on_host ? 0 : gpu.ordinal}, access[3] = {1, gpu.ordinal, 3};
     uintptr_t base, chunk;
     GPU_CALL("cuMemAddressReserve", "", GPU_WORD(&base), size);
     for (size_t at = 0; at < size; at += GPU_CHUNK) {
@@ -91,7 +110,7 @@ static inline void *gpu_map_chunks(size_t size) {
 static inline void *gpu_alloc(GpuKind kind, size_t size) {
     void *p = NULL;
     if (kind == GPU_HOST) return malloc(size);
-    if (kind == GPU_VIRTUAL) return gpu_map_chunks(gpu_chunks(size));
+    if (kind == GPU_VIRTUAL) return gpu_map_chunks(gpu_chunks(size), 0);
     if (kind == GPU_PINNED) GPU_CALL("cuMemHostAlloc", "hipHostMalloc", GPU_WORD(&p), size, 0);
     if (kind == GPU_DEVICE) GPU_CALL("cuMemAlloc_v2", "hipMalloc", GPU_WORD(&p), size);
     if (kind == GPU_MANAGED) GPU_CALL("cuMemAllocManaged", "hipMallocManaged", GPU_WORD(&p), size, 1);
@@ -124,6 +143,11 @@ static inline void gpu_memcpy(void *to, const void *from, size_t size) {
     GPU_CALL("cuMemcpy", "hipMemcpy", GPU_WORD(to), GPU_WORD(from), size, 4);
 }
 
+/* As cudaMemset, which may too. */
+static inline void gpu_memset(void *to, int byte, size_t size) {
+    GPU_CALL("cuMemsetD8_v2", "hipMemset", GPU_WORD(to), byte, size);
+}
+
 /* Holds a stream, as a long kernel would, until the pinned word is set to 1. */
 static inline void gpu_hold(void *stream, volatile uint32_t *word) {
     const char *cuda = gpu_symbol("cuStreamWaitValue32_v2", "") ? "cuStreamWaitValue32_v2" : "cuStreamWaitValue32";
@@ -131,9 +155,9 @@ static inline void gpu_hold(void *stream, volatile uint32_t *word) {
     GPU_CALL(cuda, "hipStreamWaitValue32", GPU_WORD(stream), GPU_WORD(word), 1, 0, UINT32_MAX);
 }
 
-/* One of the counters in tests/stand-in/README.md, or -1 on a real driver. */
+/* One of the counters in tests/mock-gpu/README.md, or -1 on a real driver. */
 static inline long gpu_counter(const char *name) {
-    void (*read)(void) = (void (*)(void))gpu_symbol("stand_in_counter", "stand_in_counter");
+    void (*read)(void) = (void (*)(void))gpu_symbol("mock_counter", "mock_counter");
     return read ? ((long (*)(const char *))read)(name) : -1;
 }
 

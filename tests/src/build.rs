@@ -1,5 +1,6 @@
 //! Compiling C and C++. A program is compiled again only when its command, its source or a header has changed.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -64,13 +65,23 @@ impl Build {
     }
 }
 
-/// `bench/confine.c`, a wrapper that runs a command as a locked-down container would.
+/// A wrapper that runs a command as a locked-down container would.
 pub fn confine() -> PathBuf {
-    Build::new("bench/confine.c").without_mpi()
+    Build::new("tests/c/confined/confine.c").without_mpi()
 }
 
-fn digest(value: impl Hash) -> String {
+pub(crate) fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
+}
+
+/// The exported symbols, with the size of each that is data.
+pub fn exports(library: &Path) -> BTreeMap<String, Option<String>> {
+    let listing = output_of(Command::new("nm").args(["-DS", "--defined-only"]).arg(library));
+    let row = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, size, kind, name] => Some((name.into(), "BDRV".contains(kind).then(|| size.into()))),
+        _ => None,
+    };
+    listing.lines().filter_map(row).collect()
 }

@@ -57,6 +57,15 @@ impl Mpi {
         Self::installed("abi", prefix(), "mpicc_abi")
     }
 
+    /// Our `libmpi.so.40`, with the headers of Open MPI 5.
+    pub fn rankwire_open_mpi() -> Self {
+        let (theirs, ours) = (fetch::openmpi(), prefix().join("lib"));
+        let compiler = format!("cc\n-I{}/include\n{1}/libmpi.so.40\n-Wl,-rpath,{1}", theirs.display(), ours.display());
+        Self::installed("open-mpi-abi", &theirs, "mpicc")
+            .with_compiler(compiler.lines())
+            .with_launcher([bin("mpiexec")])
+    }
+
     /// MPICH, the reference. Its waiting ranks spin, so keep its jobs small.
     pub fn mpich() -> Self {
         Self::installed("mpich", &fetch::mpich(), "mpicc")

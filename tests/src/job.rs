@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{Build, Mpi, Outcome, Running, StandIn, bin, fetch, prefix, root, words};
+use crate::{Build, MockGpu, Mpi, Outcome, Running, bin, fetch, prefix, root, words};
 
 /// Long enough for a loaded machine: only a hang should reach it.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -92,9 +92,9 @@ impl Job {
         self
     }
 
-    /// Gives the job `devices` stand-in GPUs. Variables choose a profile: see `tests/stand-in/README.md`.
-    pub fn gpu(self, driver: StandIn, devices: usize) -> Self {
-        self.library_folder(driver.folder()).env("STAND_IN_DEVICES", devices.to_string())
+    /// Gives the job `devices` mock GPUs. Variables choose a profile: see `tests/mock-gpu/README.md`.
+    pub fn gpu(self, driver: MockGpu, devices: usize) -> Self {
+        self.library_folder(driver.folder()).env("MOCK_GPU_DEVICES", devices.to_string())
     }
 
     /// Launches with this command instead of our `mpiexec`.

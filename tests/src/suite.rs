@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::folders::files_in;
-use crate::{Build, Job, Mpi, root, scratch};
+use crate::{Build, Job, Mpi, chosen, root, scratch};
 
 /// MPICH's waiting ranks spin, so more than this many crawl on a small machine.
 const MPICH_RANKS: usize = 3;
@@ -100,9 +100,20 @@ impl Suite {
     }
 
     /// Runs each program on `libmpi.so.12` at every rank count, and, as far as its scope goes and in its small form,
-    /// once on `libmpi_abi.so.1` and once on MPICH.
+    /// once on `libmpi_abi.so.1`.
     pub fn run(&self) {
-        let wanted = |name| std::env::var("TEST_ON").map_or(true, |list| list.split(',').any(|word| word == name));
+        self.run_on_each(&std::env::var("TEST_ON").unwrap_or("rankwire,abi".into()));
+    }
+
+    /// Runs the programs that test only the standard on MPICH, which checks the programs.
+    pub fn run_on_mpich(&self) {
+        self.run_on_each("mpich");
+    }
+
+    fn run_on_each(&self, libraries: &str) {
+        let is_known = |word| ["rankwire", "abi", "mpich"].contains(&word);
+        assert!(libraries.split(',').all(is_known), "TEST_ON takes rankwire, abi and mpich, not {libraries:?}");
+        let wanted = |name| libraries.split(',').any(|word| word == name);
         self.each(|program| {
             let mut runs = Vec::new();
             if wanted("mpich") && program.scope == Scope::Standard {
@@ -130,9 +141,8 @@ impl Suite {
 
     fn each(&self, jobs: impl Fn(&Program) -> Vec<Job>) {
         assert!(!self.programs.is_empty(), "the suite has no programs");
-        let only = std::env::var("TEST_ONLY").unwrap_or_default();
         let mut failed = Vec::new();
-        for program in self.programs.iter().filter(|program| program.name.contains(&only)) {
+        for program in chosen(&self.programs, &Self::all().programs, |program| &program.name) {
             for job in jobs(program) {
                 let folder = working_folder();
                 let outcome = job.current_dir(&folder).run();
@@ -158,7 +168,7 @@ fn small(job: Job) -> Job {
     job.env("CHECK_SMALL", "1")
 }
 
-fn working_folder() -> PathBuf {
+pub(crate) fn working_folder() -> PathBuf {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     scratch(&format!("job-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)))
 }

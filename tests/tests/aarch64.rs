@@ -1,7 +1,7 @@
 //! The Jetson's architecture: a cross build, run under qemu-user. Emulation does not show weak memory ordering;
 //! the ring's loom models cover that.
 
-use rankwire_tests::{Mpi, Suite, fetch, output_of, root, skip, target};
+use rankwire_tests::{Mpi, Suite, fetch, output_of, root, target};
 use std::process::Command;
 
 const TRIPLE: &str = "aarch64-unknown-linux-gnu";
@@ -20,10 +20,8 @@ fn cross_cargo() -> Command {
 }
 
 #[test]
+#[ignore = "needs a cross compiler, qemu-user and micromamba"]
 fn the_core_and_jobs_of_several_ranks_run_on_aarch64() {
-    if [COMPILER, EMULATOR[0], "micromamba"].iter().any(|tool| Command::new(tool).arg("--version").output().is_err()) {
-        return skip("gcc-aarch64-linux-gnu, qemu-user and micromamba");
-    }
     let prefix = target().join("aarch64/prefix");
     let install = ["xtask", "install", "--profile", "dev", "--mpich-only", "--target", TRIPLE, "--prefix"];
     output_of(cross_cargo().args(install).arg(&prefix));
@@ -34,6 +32,7 @@ fn the_core_and_jobs_of_several_ranks_run_on_aarch64() {
     let compiler = format!("{COMPILER}\n-I{prefix_text}/include\n-L{0}\n-Wl,-rpath,{0}\n-lmpi", lib.display());
     let mpi = Mpi::installed("aarch64", &prefix, "mpicc").with_compiler(compiler.lines());
     let mpi = mpi.with_launcher(EMULATOR.into_iter().chain([format!("{prefix_text}/bin/rankwire").as_str(), "run"]));
-    let suite = Suite::all().only(&["p2p", "datatype", "coll", "threads"]).without("heavy");
-    suite.run_on(&mpi, 3, |job, _| job.rank_wrapper(EMULATOR));
+    let suite = Suite::all().only(&["p2p", "datatype", "coll", "threads"]).without("heavy").without("native");
+    // The emulator is this machine's program, and cannot load the other architecture's audit module.
+    suite.run_on(&mpi, 3, |job, _| job.rank_wrapper(EMULATOR).env("RANKWIRE_REPLACE_MPI", "off"));
 }

@@ -4,19 +4,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use rankwire_tests::{Job, bin, output_of, prefix, root, scratch, skip, target};
+use rankwire_tests::{Job, bin, output_of, prefix, root, scratch, target};
 
 fn on_path(program: &str) -> Job {
     let path = format!("{}:{}", bin("").display(), std::env::var("PATH").unwrap());
     Job::new(program).env("PATH", path).deadline(Duration::from_secs(900))
-}
-
-fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    if !found {
-        skip(tool);
-    }
-    found
 }
 
 #[track_caller]
@@ -35,39 +27,37 @@ fn project(name: &str) -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs cmake"]
 fn cmake_finds_it_for_c_and_cpp() {
-    if has("cmake") {
-        let build = scratch("cmake");
-        builds(on_path("cmake").arg("-S").arg(project("cmake")).arg("-B").arg(&build));
-        builds(on_path("cmake").arg("--build").arg(&build));
-        builds(on_path("ctest").arg("--no-tests=error").current_dir(&build));
-        sums(build.join("sum_cpp"));
-    }
+    let build = scratch("cmake");
+    builds(on_path("cmake").arg("-S").arg(project("cmake")).arg("-B").arg(&build));
+    builds(on_path("cmake").arg("--build").arg(&build));
+    builds(on_path("ctest").arg("--no-tests=error").current_dir(&build));
+    sums(build.join("sum_cpp"));
 }
 
 #[test]
+#[ignore = "needs meson"]
 fn meson_finds_it_for_c_and_cpp() {
-    if has("meson") {
-        let build = scratch("meson");
-        builds(on_path("meson").arg("setup").arg(&build).arg(project("meson")));
-        builds(on_path("meson").args(["compile", "-C"]).arg(&build));
-        sums(build.join("sum_c"));
-        sums(build.join("sum_cpp"));
-    }
+    let build = scratch("meson");
+    builds(on_path("meson").arg("setup").arg(&build).arg(project("meson")));
+    builds(on_path("meson").args(["compile", "-C"]).arg(&build));
+    sums(build.join("sum_c"));
+    sums(build.join("sum_cpp"));
 }
 
 #[test]
+#[ignore = "needs pkg-config"]
 fn pkg_config_finds_it() {
-    if has("pkg-config") {
-        let program = scratch("pkg-config").join("sum");
-        let script = r#"eval "cc \"\$0\" -o \"\$1\" $(pkg-config --cflags --libs mpi)""#;
-        let build = Job::new("sh").args(["-c", script]).arg(project("sum.c")).arg(&program);
-        builds(build.env("PKG_CONFIG_PATH", prefix().join("lib/pkgconfig")));
-        assert_eq!(Job::new(program).succeeds(), "Rankwire: 0\n");
-    }
+    let program = scratch("pkg-config").join("sum");
+    let script = r#"eval "cc \"\$0\" -o \"\$1\" $(pkg-config --cflags --libs mpi)""#;
+    let build = Job::new("sh").args(["-c", script]).arg(project("sum.c")).arg(&program);
+    builds(build.env("PKG_CONFIG_PATH", prefix().join("lib/pkgconfig")));
+    assert_eq!(Job::new(program).succeeds(), "Rankwire: 0\n");
 }
 
 #[test]
+#[ignore = "needs libclang"]
 fn the_mpi_crate_finds_it() {
     let (build, copy) = (target().join("tests/rsmpi"), scratch("rsmpi"));
     output_of(Command::new("cp").arg("-r").arg(project("rsmpi/.")).arg(&copy));

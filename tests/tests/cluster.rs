@@ -1,7 +1,7 @@
 //! Jobs across test hosts, and under other projects' launchers. `tests/cluster/with-hosts` says what the hosts are.
 
-use rankwire_tests::{Build, Job, Mpi, Running, StandIn, Suite, bin, fetch, root, scratch, skip};
-use std::path::{Path, PathBuf};
+use rankwire_tests::{Build, Job, MockGpu, Mpi, Running, Suite, fetch, prefix, root, scratch};
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,28 +16,24 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn start(name: &str) -> Option<Self> {
-        Self::start_by("with-hosts", "/usr/sbin/sshd", name)
+    fn start(name: &str) -> Self {
+        Self::start_by("with-hosts", name)
     }
 
-    fn start_by(script: &str, needed: &str, name: &str) -> Option<Self> {
+    fn start_by(script: &str, name: &str) -> Self {
         // Ranks of two clusters would starve each other on a small machine.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        if !rustix::process::geteuid().is_root() || !Path::new(needed).exists() {
-            skip(&format!("root and {needed}, to make test hosts"));
-            return None;
-        }
         let (_alone, folder) = (ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner), scratch(name));
         let job = Job::new(root().join("tests/cluster").join(script)).arg(&folder);
         let mut front = job.args(["sh", "-c", "echo ready; exec sleep infinity"]).start();
         front.wait_for("ready");
-        Some(Self { front, folder, _alone })
+        Self { front, folder, _alone }
     }
 
     /// Moves a job to the host `front`.
     fn on_front(&self, job: Job) -> Job {
         let enter = format!("exec nsenter --target {} --net --mount --uts env -C \"$PWD\" \"$@\"", self.front.id());
-        job.wrapper(["sh", "-c", &enter, "sh"]).env("SLURM_CONF", self.folder.join("slurm.conf"))
+        job.wrapper(["sh", "-c", &enter, "sh"]).env("SLURM_CONF", "/run/slurm.conf")
     }
 
     /// Puts half of a job's ranks on each host.
@@ -84,29 +80,39 @@ fn sorted(job: Job) -> String {
     lines.join("|")
 }
 
-fn portable_programs() -> Suite {
-    Suite::all().without("one-node").without("heavy")
-}
-
 fn hydra() -> PathBuf {
     fetch::mpich().join("bin/mpiexec")
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
+fn a_profile_covers_both_hosts() {
+    let (job, cluster) = (Job::c("tests/c/tools/profiled.c").arg("late"), Cluster::start("profile"));
+    let outcome = cluster.spread(job.flags(["--profile"]), 4).run();
+    assert!(outcome.status.success() && outcome.stderr.contains("waited for rank 2 on b:"), "{outcome}");
+}
+
+#[test]
+#[ignore = "needs root, sshd and UCX"]
 fn the_c_programs_pass_on_two_hosts() {
-    let Some(cluster) = Cluster::start("programs") else { return };
-    portable_programs().run_on(&Mpi::rankwire(), 4, |job, ranks| cluster.spread(job, ranks));
+    let cluster = Cluster::start("programs");
+    let suite = Suite::all().without("one-node").without("heavy");
+    suite.run_on(&Mpi::rankwire(), 4, |job, ranks| cluster.spread(job, ranks));
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
 fn the_c_programs_pass_on_two_hosts_under_hydra() {
-    let (mpi, Some(cluster)) = (Mpi::rankwire().with_launcher([hydra()]), Cluster::start("hydra")) else { return };
-    portable_programs().without("rma/churn").run_on(&mpi, 4, |job, ranks| cluster.spread(job, ranks));
+    let (mpi, cluster) = (Mpi::rankwire().with_launcher([hydra()]), Cluster::start("hydra"));
+    // The launcher matters only while a job starts and ends.
+    let suite = Suite::all().only(&["comm", "p2p/sizes"]).without("one-node").without("heavy");
+    suite.run_on(&mpi, 4, |job, ranks| cluster.spread(job, ranks));
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
 fn the_suite_of_mpi4py_passes_on_two_hosts() {
-    let (suite, Some(cluster)) = (Job::mpi4py_suite(), Cluster::start("mpi4py")) else { return };
+    let (suite, cluster) = (Job::mpi4py_suite(), Cluster::start("mpi4py"));
     // The two files on datatypes are half of the suite's time, and each rank runs them by itself.
     let suite =
         suite.env("MPI4PY_TEST_SPAWN", "0").args(["-e", "spawn", "-e", "test_datatype", "-e", "test_util_dtlib"]);
@@ -115,15 +121,77 @@ fn the_suite_of_mpi4py_passes_on_two_hosts() {
 }
 
 #[test]
+#[ignore = "needs root, sshd, UCX and micromamba"]
 fn each_ucx_works_and_installs_no_handlers() {
     let libraries = fetch::conda("ucx", &["ucx=1.22"]).join("lib");
-    let Some(cluster) = Cluster::start("ucx") else { return };
+    let cluster = Cluster::start("ucx");
     let suite = Suite::all().only(&["p2p/sizes", "p2p/ordering"]);
     suite.run_on(&Mpi::rankwire(), 4, |job, ranks| cluster.spread(job.library_folder(&libraries), ranks));
     let job = cluster.spread(Job::c(ACT).arg("no-handlers"), 2);
     job.succeeds();
     let explained = job.library_folder(libraries).flags(["--explain"]).run();
     assert!(explained.status.success() && explained.stderr.contains("UCX 1.22"), "{explained}");
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn a_ucx_conf_wins_and_the_transport_is_explained() {
+    let folder = scratch("ucx-conf");
+    let job = Job::c("tests/c/p2p/sizes.c").ranks(2).flags(["--launcher", "fork", "-H", "a,b", "--explain"]);
+    let job = job.env("UCX_CONFIG_DIR", &folder);
+    std::fs::write(folder.join("ucx.conf"), "UCX_NET_DEVICES=lo\n").unwrap();
+    let explained = job.run();
+    assert!(explained.status.success() && explained.stderr.contains("to other nodes by tcp/lo"), "{explained}");
+    std::fs::write(folder.join("ucx.conf"), "UCX_TLS=self\n").unwrap();
+    job.fails();
+}
+
+#[test]
+#[ignore = "needs root, sshd and UCX"]
+fn spawned_ranks_go_to_free_slots_or_to_the_hosts_named() {
+    let cluster = Cluster::start("spawn");
+    let hostfile = cluster.folder.join("hostfile");
+    std::fs::write(&hostfile, "b\na\n").unwrap();
+    let spawn = |args: &[&str]| Job::c("tests/c/comm/spawn_hosts.c").args(args);
+    let on_a = |job: Job| cluster.on_front(job.ranks(1).flags(["-H", "a:2,b:2"]));
+    assert_eq!(on_a(spawn(&["3"])).succeeds(), "a b b ");
+    assert_eq!(on_a(spawn(&["2", "hostfile", hostfile.to_str().unwrap()])).succeeds(), "b a ");
+    assert_eq!(cluster.on_front(spawn(&["2", "host", "b"])).succeeds(), "b b ");
+    assert_eq!(on_a(Job::python("tests/python/futures.py")).succeeds(), "2470\n2470\n");
+}
+
+#[test]
+#[ignore = "needs root, sshd and UCX"]
+fn jobs_on_different_hosts_meet_by_a_name() {
+    let cluster = Cluster::start("names");
+    let names = cluster.folder.join("names");
+    let job = |role: &str, hosts: &str| {
+        let job = Job::c("tests/c/comm/service.c").args([role, "a service"]).env("RANKWIRE_NAME_FOLDER", &names);
+        cluster.on_front(job.ranks(2).flags(["-H", hosts]))
+    };
+    for (servers, callers) in [("a:2", "b:2"), ("a,b", "b,front")] {
+        let mut server = job("serve", servers).start();
+        server.wait_for("serving");
+        assert_eq!(job("call", callers).succeeds(), "met 2\n");
+        let outcome = server.wait();
+        assert!(outcome.is_clean() && outcome.stdout.ends_with("met 2\n"), "{outcome}");
+    }
+    assert!(job("call", "b:2").fails().contains("the name is unknown"));
+    assert_eq!(names.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs Debian's archive and micromamba"]
+fn long_messages_are_read_in_place_over_soft_roce() {
+    let depends = Job::new("apt-cache").args(["depends", "linux-image-amd64"]).succeeds();
+    let kernel = depends.split_whitespace().rfind(|word| word.starts_with("linux-image-")).unwrap();
+    let kernel = fetch::debian_files("kernel", &[kernel]);
+    let tools = fetch::debian_packages("qemu", &["qemu-system-x86", "busybox-static"]);
+    let job = Job::c("tests/c/p2p/rdma.c").ranks(2).flags(["--launcher", "fork", "-H", "a,b", "--explain"]);
+    let job = job.library_folder(fetch::conda("ucx", &["ucx=1.22"]).join("lib"));
+    let outcome = job.wrapper([root().join("tests/cluster/with-soft-roce"), tools, kernel]).run();
+    assert!(outcome.status.success() && outcome.stdout.contains("rc_verbs/rxe0:1"), "{outcome}");
 }
 
 #[test]
@@ -136,13 +204,24 @@ fn only_a_job_on_several_nodes_needs_ucx() {
 }
 
 #[test]
+#[ignore = "needs UCX"]
 fn gpu_buffers_cross_nodes_in_messages_and_windows() {
     for program in ["tests/c/gpu/exchange.c", "tests/c/rma/on_gpu.c"] {
-        Job::c(program).gpu(StandIn::Cuda, 1).ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
+        Job::c(program).gpu(MockGpu::Cuda, 1).ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
     }
 }
 
 #[test]
+#[ignore = "needs UCX"]
+fn calls_in_a_gpu_stream_cross_nodes() {
+    for (program, arguments) in [("stream_messages", &["chain", "graphs"][..]), ("stream_collectives", &["3001"])] {
+        let job = Job::c(format!("tests/c/gpu/{program}.c")).gpu(MockGpu::Cuda, 2).args(arguments);
+        job.ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
+    }
+}
+
+#[test]
+#[ignore = "needs PMIx"]
 fn one_node_jobs_run_under_other_launchers() {
     let open_mpi = fetch::openmpi().join("bin/mpirun");
     let child = format!("'{}' hello", Build::new(ACT).with(&Mpi::rankwire()).display());
@@ -157,20 +236,51 @@ fn one_node_jobs_run_under_other_launchers() {
 }
 
 #[test]
-fn jobs_run_under_slurm() {
-    let Some(cluster) = Cluster::start_by("with-slurm", "/usr/sbin/slurmctld", "slurm") else { return };
-    let srun =
-        |plugin| cluster.on_front(Job::c(ACT).arg("hello").launcher(["srun", "--quiet", "-N2", plugin]).ranks(4));
-    assert_eq!(sorted(srun("--mpi=pmi2")), TWO_BY_TWO);
-    assert_eq!(sorted(srun("--mpi=pmix")), TWO_BY_TWO);
-    assert!(srun("--mpi=none").fails().contains("Use srun --mpi=pmi2"));
-    let in_allocation = Job::c(ACT).arg("hello").wrapper([bin("mpirun")]).wrapper(["salloc", "--quiet", "-N2", "-n4"]);
-    assert_eq!(sorted(cluster.on_front(in_allocation)), TWO_BY_TWO);
+#[ignore = "needs root, sshd, UCX and Slurm"]
+fn jobs_run_under_slurm_as_an_ordinary_user() {
+    let cluster = Cluster::start_by("with-slurm", "slurm");
+    // The tree may lie in root's home, so the user gets it, and a folder to work in, under /run.
+    let act = Build::new(ACT).with(&Mpi::rankwire());
+    let (tree, act) = (prefix().display().to_string(), act.display());
+    cluster.shell(&format!(
+        "mkdir -m 777 /run/user && cp -rL '{tree}/bin/rankwire' '{act}' /run/user && cp -a '{tree}/lib' /run/user"
+    ));
+    cluster.shell("cd /run/user && mkdir bin && mv rankwire bin && ln -s rankwire bin/mpirun");
+    let as_user = |script: &str| {
+        let user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "-C", "/run/user"];
+        let job = Job::new("sh")
+            .args(["-c", &format!("PATH=/run/user/bin:$PATH; export LD_LIBRARY_PATH=/run/user/lib; {script}")]);
+        cluster.on_front(job.wrapper(user))
+    };
+    for script in [
+        "srun -Q -N2 -n4 --mpi=pmi2 ./act hello",
+        "srun -Q -N2 -n4 --mpi=pmix ./act hello",
+        "salloc -Q -N2 -n4 mpirun ./act hello",
+        "salloc -Q -N2 -n4 srun -N1 -n1 --mpi=pmix mpirun -n 4 ./act hello",
+        "salloc -Q -N2 -n4 srun -N1 -n1 --mpi=none mpirun ./act hello",
+        "SLURM_LABELIO=1 salloc -Q -N2 -n4 mpirun ./act hello",
+        "salloc -Q -N1 -n2 : -N1 -n2 mpirun ./act hello",
+    ] {
+        assert_eq!(sorted(as_user(script)), TWO_BY_TWO, "{script}");
+    }
+    assert!(as_user("srun -Q -N2 -n4 --mpi=none ./act hello").fails().contains("Use srun --mpi=pmi2"));
+
+    let cpus = Job::new("nproc").succeeds().trim().parse::<u32>().unwrap().min(2);
+    let seen = ["a", "a", "b", "b"].map(|host| format!("{host} 0,1 {cpus} name")).join("|");
+    for request in ["--ntasks-per-node=2 --gpus-per-task=1", "-n4 --gpus=4", "-n4 -c1 --gpus-per-node=2"] {
+        let rank = "echo \\$(hostname) \\$CUDA_VISIBLE_DEVICES \\$(nproc) \\$SLURM_JOB_NAME";
+        let batch = format!(
+            "printf '#!/bin/sh\\nSRUN_CPUS_PER_TASK=1 mpirun sh -c \"%s\"' '{rank}' | sbatch -Q -J name -o out -N2 {request}"
+        );
+        let script = format!("{batch} >/dev/null && while squeue -h | grep -q .; do sleep 0.1; done; cat out");
+        assert_eq!(sorted(as_user(&script)), seen, "{request}");
+    }
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
 fn words_streams_and_statuses_cross_ssh_unchanged() {
-    let Some(cluster) = Cluster::start("ssh") else { return };
+    let cluster = Cluster::start("ssh");
     let shell = |script| cluster.spread(Job::new("sh").args(["-c", script, "sh"]), 2);
     let text = "a  b 'c' \"d\" $HOME `e` \\ * é";
     let job = shell("printf '%s\\n' \"$(hostname) $1 $A $B\"").arg(text).env("A", text).flags(["-genv", "B", text]);
@@ -196,8 +306,9 @@ fn words_streams_and_statuses_cross_ssh_unchanged() {
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
 fn the_launcher_opens_no_port_and_its_death_ends_every_rank() {
-    let Some(cluster) = Cluster::start("killed") else { return };
+    let cluster = Cluster::start("killed");
     let (job, processes) = cluster.endless_job();
     assert_eq!(cluster.on_front(Job::new("ss").args(["-Hlntu"])).succeeds(), "");
     job.signal(9);
@@ -205,9 +316,10 @@ fn the_launcher_opens_no_port_and_its_death_ends_every_rank() {
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
 fn a_lost_host_is_named_and_no_rank_is_left() {
     for fault in ["ip link set to-b down", "kill -KILL $(cat b.pid)"] {
-        let Some(cluster) = Cluster::start("lost") else { return };
+        let cluster = Cluster::start("lost");
         let (job, processes) = cluster.endless_job();
         cluster.shell(fault);
         let outcome = job.wait();
@@ -217,8 +329,9 @@ fn a_lost_host_is_named_and_no_rank_is_left() {
 }
 
 #[test]
+#[ignore = "needs root, sshd and UCX"]
 fn a_host_that_cannot_take_part_is_named() {
-    let Some(cluster) = Cluster::start("unusable") else { return };
+    let cluster = Cluster::start("unusable");
     let job = cluster.spread(Job::new("sleep").arg("1000"), 2).env("RANKWIRE_HOST_TIMEOUT", "3");
     let other = job.clone().flags(["--prefix".as_ref(), cluster.folder.as_os_str()]);
     assert!(other.fails().contains("cannot start ranks on host "));

@@ -1,6 +1,6 @@
-//! Collectives, on host memory and on the stand-in GPUs.
+//! Collectives, on host memory and on the mock GPUs.
 
-use rankwire_tests::{Job, StandIn, Suite, confine, scratch};
+use rankwire_tests::{Job, MockGpu, Suite, confine, scratch};
 
 #[test]
 fn programs() {
@@ -19,7 +19,7 @@ fn exchanges_with_and_without_cross_process_copy() {
 
 fn on_gpus(program: &str, memory: &str, ranks: usize, devices: usize) -> Job {
     let job = Job::c(format!("tests/c/coll/{program}.c")).arg(memory).ranks(ranks);
-    job.gpu(StandIn::Cuda, devices).env("CHECK_SMALL", "1")
+    job.gpu(MockGpu::Cuda, devices).env("CHECK_SMALL", "1")
 }
 
 #[test]
@@ -33,13 +33,22 @@ fn every_collective_on_gpu_buffers() {
 }
 
 #[test]
+fn mistakes_on_gpu_buffers_and_with_cross_process_copy() {
+    for program in ["disagreement", "room"] {
+        on_gpus(program, "device", 2, 1).succeeds();
+        on_gpus(program, "mixed", 3, 2).succeeds();
+        Job::c(format!("tests/c/coll/{program}.c")).ranks(2).env("RANKWIRE_SINGLE_COPY", "on").succeeds();
+    }
+}
+
+#[test]
 fn sums_have_the_same_bits_on_every_path() {
     for (memory, devices) in [("device", 1), ("device", 2), ("mixed", 1)] {
         on_gpus("same_bits", memory, 3, devices).succeeds();
     }
     on_gpus("same_bits", "pool", 2, 1).succeeds();
     for profile in ["jetson", "zeros", "open-fails:0", "no-kernels", "one-way"] {
-        on_gpus("same_bits", "device", 3, 2).env("STAND_IN_PROFILE", profile).succeeds();
+        on_gpus("same_bits", "device", 3, 2).env("MOCK_GPU_PROFILE", profile).succeeds();
     }
 }
 

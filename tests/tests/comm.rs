@@ -14,6 +14,17 @@ fn a_program_with_no_launcher_spawns_and_joins() {
 }
 
 #[test]
+fn spawned_jobs_have_their_parents_universe() {
+    Job::c("tests/c/comm/spawn.c").ranks(1).flags(["-usize", "37"]).env("UNIVERSE", "37").succeeds();
+}
+
+#[test]
+fn a_setting_limits_the_wait_to_be_accepted() {
+    Job::c("tests/c/comm/unanswered.c").ranks(1).env("RANKWIRE_CONNECT_TIMEOUT", "1").succeeds();
+}
+
+#[test]
+#[ignore = "needs UCX"]
 fn a_port_on_another_node_accepts_or_refuses() {
     Job::c("tests/c/comm/ports.c").ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
 }

@@ -1,8 +1,6 @@
 //! Locked-down machines. Each is made in namespaces of the test's own, and the job must agree with nothing on stderr.
 
-use std::process::Command;
-
-use rankwire_tests::{Build, Job, Suite, confine, prefix, skip};
+use rankwire_tests::{Build, Job, Suite, confine, prefix};
 
 const AS_NOBODY: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
 
@@ -22,14 +20,6 @@ fn explanation(job: Job) -> String {
     assert!(outcome.status.success(), "{outcome}");
     let block = outcome.stderr.split("rankwire: ").find(|block| block.starts_with("rank 1 of 3"));
     block.unwrap_or_else(|| panic!("{outcome}")).into()
-}
-
-fn lacks_root() -> bool {
-    let lacks = !Command::new("unshare").args(["--mount", "true"]).status().is_ok_and(|status| status.success());
-    if lacks {
-        skip("root, to make namespaces");
-    }
-    lacks
 }
 
 /// Runs the job after `script`, in a mount namespace and a UTS namespace of its own.
@@ -63,9 +53,6 @@ fn explain_names_each_path_and_its_bytes() {
 
 #[test]
 fn cross_process_copy_is_denied_from_the_start() {
-    if lacks_root() {
-        return;
-    }
     agrees(workload().wrapper([confine()]));
     let said = explanation(workload().wrapper([confine()]));
     assert_eq!(said.matches("with rank 0: no (process_vm_readv: Operation not permitted").count(), 1, "{said}");
@@ -88,19 +75,15 @@ fn cross_process_copy_is_denied_to_a_sender() {
 }
 
 #[test]
+#[ignore = "needs valgrind"]
 fn memcheck_sees_that_a_long_receive_has_written_its_buffer() {
-    if Command::new("valgrind").arg("--version").output().is_err() {
-        return skip("valgrind");
-    }
     let job = Job::c("tests/c/confined/fresh_buffers.c").ranks(2).env("RANKWIRE_SINGLE_COPY", "on");
     job.rank_wrapper(["valgrind", "--quiet", "--error-exitcode=9"]).succeeds();
 }
 
 #[test]
+#[ignore = "needs root, to make namespaces"]
 fn dev_shm_and_the_root_may_be_of_no_use() {
-    if lacks_root() {
-        return;
-    }
     for script in [
         "mount -t tmpfs -o size=4k none /dev/shm",
         "mount -t tmpfs -o size=64k none /dev/shm; head -c 65536 /dev/zero > /dev/shm/full",
@@ -113,17 +96,14 @@ fn dev_shm_and_the_root_may_be_of_no_use() {
 }
 
 #[test]
+#[ignore = "needs root, to make namespaces"]
 fn the_user_is_not_root_and_has_no_home() {
-    if !lacks_root() {
-        agrees(as_nobody("tests/c/confined/workload.c", &[]).ranks(3));
-    }
+    agrees(as_nobody("tests/c/confined/workload.c", &[]).ranks(3));
 }
 
 #[test]
+#[ignore = "needs root, to make namespaces"]
 fn another_user_can_use_neither_a_name_nor_a_port() {
-    if lacks_root() {
-        return;
-    }
     let (program, name) = ("tests/c/comm/service.c", format!("private-{}", std::process::id()));
     let mut server = Job::c(program).args(["serve", &name]).ranks(1).start();
     let announced = server.wait_for("\n");
@@ -134,21 +114,18 @@ fn another_user_can_use_neither_a_name_nor_a_port() {
 }
 
 #[test]
+#[ignore = "needs root, to make namespaces"]
 fn each_rank_has_its_own_namespaces() {
-    if lacks_root() {
-        return;
-    }
     for flags in ["--pid --fork --mount-proc", "--map-root-user", "--net", "--map-root-user --pid --fork --net --ipc"] {
         agrees(workload().rank_wrapper(["unshare"].into_iter().chain(flags.split(' '))));
     }
 }
 
 #[test]
+#[ignore = "needs root, to make namespaces"]
 fn there_is_no_network_no_known_host_name_and_no_ssh() {
-    if !lacks_root() {
-        let job = workload().wrapper(["env", "PATH=/nonexistent"]).wrapper(["unshare", "--net"]);
-        agrees(after("echo nowhere.invalid > /proc/sys/kernel/hostname", job));
-    }
+    let job = workload().wrapper(["env", "PATH=/nonexistent"]).wrapper(["unshare", "--net"]);
+    agrees(after("echo nowhere.invalid > /proc/sys/kernel/hostname", job));
 }
 
 #[test]
@@ -169,10 +146,46 @@ fn a_limit_on_memory_is_an_error_and_no_signal() {
 }
 
 #[test]
-fn a_tight_cpu_quota_makes_waiting_ranks_sleep() {
-    if lacks_root() {
-        return;
+fn rings_shrink_to_fit_a_limit_on_file_size() {
+    for (ranks, bytes) in [(16, 100 << 20), (3, 30 << 20)] {
+        let job = workload().ranks(ranks).wrapper(["prlimit", &format!("--fsize={bytes}")]);
+        assert_eq!(job.succeeds(), format!("{ranks} ranks agree\n"));
     }
+    Job::c("tests/c/launch/act.c").arg("idle").ranks(48).wrapper(["prlimit", "--fsize=30000000"]).succeeds();
+}
+
+/// Each limit is lowered step by step, so that the first thing to fail is a different one each time.
+#[test]
+fn a_job_under_any_limit_works_or_names_it() {
+    let lower = |flag: &str, name: &str, limits: &[u64]| {
+        let outcomes =
+            limits.iter().map(|limit| workload().rank_wrapper(["prlimit", &format!("--{flag}={limit}")]).run());
+        let failures: Vec<_> = outcomes.filter(|outcome| !outcome.is_clean()).collect();
+        assert!(!failures.is_empty() && failures.len() < limits.len(), "{flag}: {} failed", failures.len());
+        for outcome in failures {
+            assert!(!outcome.timed_out && outcome.stderr.contains(name), "{outcome}");
+        }
+    };
+    lower("nofile", "ulimit -n", &[64, 9, 8, 7, 6, 5]);
+    lower("fsize", "ulimit -f", &[1 << 30, 4 << 20, 1 << 20, 300 << 10, 4096]);
+}
+
+#[test]
+fn a_limit_that_is_met_later_is_named() {
+    for (limit, name) in [
+        ("address-space", "ulimit -v"),
+        ("mappings", "vm.max_map_count"),
+        ("threads", "ulimit -u"),
+        ("locked", "ulimit -l"),
+    ] {
+        let said = Job::c("tests/c/launch/limits.c").arg(limit).ranks(1).succeeds();
+        assert!(said.contains(name), "{limit}: {said}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, to make namespaces"]
+fn a_tight_cpu_quota_makes_waiting_ranks_sleep() {
     let version_1 =
         "echo 1:cpu,cpuacct:/ > own; mkdir cpu; echo 50000 > cpu/cpu.cfs_quota_us; echo 100000 > cpu/cpu.cfs_period_us";
     for files in [version_1, "echo 0::/ > own; echo 50000 100000 > cpu.max"] {

@@ -29,6 +29,15 @@ const NOT_STANDARD: [&str; 7] = [
     "MPI_ABI_",
 ];
 
+/// PyTorch and AMReX test these macros, and include `mpi-ext.h` only for Open MPI.
+const GPU_QUERY: &str = "#include <mpi.h>
+#if !MPIX_CUDA_AWARE_SUPPORT || !OMPI_HAVE_MPI_EXT_CUDA || !OMPI_HAVE_MPI_EXT_ROCM
+#error
+#endif
+#include <mpi-ext.h>
+int query(void) { return MPIX_Query_cuda_support() + MPIX_Query_rocm_support() + MPIX_Query_hip_support(); }
+";
+
 impl Interface {
     fn ours(&self) -> String {
         std::fs::read_to_string(prefix().join("include").join(self.header)).unwrap()
@@ -125,7 +134,9 @@ fn each_library_exports_exactly_what_its_header_declares() {
 
         let library = prefix().join("lib").join(interface.library);
         let symbols = output_of(Command::new("nm").args(["-D", "--defined-only"]).arg(&library));
-        let exported: BTreeSet<_> = symbols.lines().filter_map(|line| line.split(' ').next_back()).collect();
+        let names = symbols.lines().filter_map(|line| line.split(' ').next_back());
+        // Only MPICH's own Fortran and C++ libraries call these.
+        let exported: BTreeSet<_> = names.filter(|name| !name.starts_with("MPII_")).collect();
         let differing: Vec<_> = declared.symmetric_difference(&exported).collect();
         assert!(differing.is_empty(), "{}: {differing:?}", interface.name);
 
@@ -139,7 +150,7 @@ fn headers_are_clean_in_old_c_and_in_cxx() {
     for interface in INTERFACES {
         for language in [["-std=c99", "-xc"], ["-std=c++11", "-xc++"]] {
             let file = interface.source("clean");
-            std::fs::write(&file, "#include <mpi-ext.h>\n#if !MPIX_CUDA_AWARE_SUPPORT\n#error\n#endif\n").unwrap();
+            std::fs::write(&file, GPU_QUERY).unwrap();
             let mut command = Command::new("cc");
             command.args(language).args(interface.defines).args(["-fsyntax-only", "-Wall", "-Wextra", "-pedantic"]);
             output_of(command.args(["-Werror", "-I"]).arg(prefix().join("include")).arg(file));

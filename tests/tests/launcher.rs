@@ -1,6 +1,6 @@
 //! The launcher on one node: flags, variables, streams, and programs that start programs.
 
-use rankwire_tests::{Build, Job, Mpi, bin, prefix, scratch, skip};
+use rankwire_tests::{Build, Job, Mpi, bin, prefix, scratch};
 use std::io::{Read, Write};
 use std::process::Stdio;
 
@@ -156,14 +156,12 @@ fn ranks_keep_the_limit_on_files_that_the_launcher_was_given() {
 #[test]
 fn a_program_built_for_mpich_runs_under_our_launcher() {
     let job = Job::built(&Build::new(ACT), &Mpi::mpich()).launcher([bin("mpiexec")]).arg("hello").ranks(2);
-    assert_eq!(lines(job.rank_wrapper(["env", "-u", "LD_LIBRARY_PATH"])), TWO);
+    assert_eq!(lines(job.env("RANKWIRE_REPLACE_MPI", "off")), TWO);
 }
 
 #[test]
+#[ignore = "needs root, to act as a second user"]
 fn another_user_cannot_join() {
-    if !rustix::process::geteuid().is_root() {
-        return skip("root, to act as a second user");
-    }
     // The knock is the same both times; only the user differs.
     let knock = scratch("knock").join("knock.py");
     let script = "import os, socket, sys\nos.setuid(int(sys.argv[1]))\npeer = socket.socket(socket.AF_UNIX)\n\

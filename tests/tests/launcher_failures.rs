@@ -79,8 +79,12 @@ fn assert_all_end(processes: &[u32]) {
 #[test]
 fn nothing_survives_an_interrupted_or_a_killed_launcher() {
     for (signal, code) in [(SIGINT, Some(130)), (SIGKILL, None)] {
-        let (job, processes) = stubborn_job();
+        let (mut job, processes) = stubborn_job();
         job.signal(signal);
+        if signal == SIGINT {
+            job.wait_for("a second signal");
+            job.signal(signal);
+        }
         assert_eq!(job.wait().status.code(), code);
         assert_all_end(&processes);
     }

@@ -8,7 +8,7 @@ use rankwire_tests::{output_of, prefix};
 /// Every loop of ours walks its buffers in order, so a gather means that the compiler has vectorised the wrong one.
 #[test]
 fn no_loop_gathers_or_scatters() {
-    let library = prefix().join("lib/libmpi.so.12");
+    let library = prefix().join(concat!("lib/librankwire-", env!("CARGO_PKG_VERSION"), ".so"));
     let code = output_of(Command::new("objdump").args(["-d", "--demangle", "--no-show-raw-insn"]).arg(library));
     assert!(code.contains("kernel::avx512"), "the AVX-512 reductions are missing");
     let gathers = |function: &&str| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use rankwire_tests::{Job, StandIn, output_of, root, scratch, target};
+use rankwire_tests::{Job, MockGpu, output_of, root, scratch, target};
 
 const MANIFEST: &str = r#"
 [package]
@@ -56,7 +56,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         ("examples/heat.rs", "src/bin/user-heat.rs"),
         ("examples/shared_array.rs", "src/bin/user-share.rs"),
     ] {
-        fs::copy(root().join("crates/rankwire").join(from), project.join(to)).unwrap();
+        fs::copy(root().join("crates/bindings/rankwire").join(from), project.join(to)).unwrap();
     }
     for source in [&["--git", &url, "--locked", "rankwire-cli"][..], &["--path", "."]] {
         output_of(cargo(&project).args(["install", "--debug", "--root"]).arg(&home).args(source));
@@ -70,12 +70,14 @@ fn job(program: &str, ranks: usize) -> Job {
 }
 
 #[test]
+#[ignore = "needs git, and a second build by `cargo install`"]
 fn the_whole_api_works_on_host_and_gpu_buffers() {
     job("user-job", 2).succeeds();
-    job("user-job", 3).arg("gpu").gpu(StandIn::Cuda, 1).succeeds();
+    job("user-job", 3).arg("gpu").gpu(MockGpu::Cuda, 1).succeeds();
 }
 
 #[test]
+#[ignore = "needs git, and a second build by `cargo install`"]
 fn the_example_gives_one_answer_on_any_number_of_ranks() {
     // 1000 * C(400, 200) / 4^200
     for ranks in [1, 2, 5] {
@@ -84,13 +86,15 @@ fn the_example_gives_one_answer_on_any_number_of_ranks() {
 }
 
 #[test]
+#[ignore = "needs git, and a second build by `cargo install`"]
 fn a_panic_ends_the_job_and_names_its_rank() {
     let report = job("user-job", 2).arg("panic").fails();
     assert!(report.contains("on purpose") && report.contains("rank 1"), "{report}");
 }
 
 #[test]
+#[ignore = "needs git, and a second build by `cargo install`"]
 fn threads_and_ranks_share_an_array() {
-    let printed = job("user-share", 3).gpu(StandIn::Cuda, 2).succeeds();
+    let printed = job("user-share", 3).gpu(MockGpu::Cuda, 2).succeeds();
     assert_eq!(printed.matches("the sum is 34359607296").count(), 3 * 2 + 3, "{printed}");
 }

@@ -5,7 +5,7 @@ use std::process::{Child, ChildStderr, Stdio};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use rankwire_tests::{Job, StandIn, bin, scratch};
+use rankwire_tests::{Job, MockGpu, bin, scratch};
 
 /// Longer than the library takes to end a job or to warn.
 const LONG: Duration = Duration::from_secs(9);
@@ -61,7 +61,7 @@ impl Held {
 fn a_wait_for_a_finalized_rank_ends_the_job_at_any_thread_level() {
     let cases = [
         ("receive", "MPI_Recv", "a message from rank 1 with tag 7 on MPI_COMM_WORLD"),
-        ("receive threads", "MPI_Recv", "rank 1: finalized"),
+        ("receive threads", "MPI_Recv", "waiting for every rank to finalize"),
         ("any-source threads", "MPI_Recv", "a message from any rank with any tag"),
         ("send threads", "MPI_Send", "rank 1 to receive a message with tag 7"),
         ("probe threads", "MPI_Probe", "a message from rank 1 with tag 7"),
@@ -69,6 +69,8 @@ fn a_wait_for_a_finalized_rank_ends_the_job_at_any_thread_level() {
         ("ibarrier threads", "MPI_Wait", "waiting for rank 1 on MPI_COMM_WORLD"),
         ("lone-close threads", "MPI_File_close", "waiting for rank 1 on the file /dev/null"),
         ("inside-finalize threads", "MPI_Recv", "rank 1: in MPI_Finalize"),
+        ("joined threads", "MPI_Wait", "a message from rank 1 with tag 7"),
+        ("beside-a-thread threads", "MPI_Recv", "a message from rank 1 with tag 7"),
     ];
     side_by_side(cases, |(words, call, text)| {
         _ = assert_ended(scene(words, 2), &[&format!("rank 0: in {call} "), text])
@@ -91,22 +93,51 @@ fn ranks_that_wait_for_each_other_are_each_described() {
     let ring =
         ["from rank 1 with tag 10 on ring", "from rank 2 with tag 11 on ring", "from rank 0 with tag 12 on ring"];
     let mixed = ["rank 0: in MPI_Send", "in MPI_Barrier"];
-    side_by_side([("cycle", &ring[..]), ("mixed", &mixed)], |(words, texts)| _ = assert_ended(scene(words, 3), texts));
+    let cases = [("cycle", &ring[..]), ("cycle threads", &ring), ("mixed", &mixed)];
+    side_by_side(cases, |(words, texts)| _ = assert_ended(scene(words, 3), texts));
+}
+
+#[test]
+fn a_wait_on_very_many_communicators_is_judged_like_any_other() {
+    assert_ended(scene("many", 2), &["rank 0: in MPI_Waitany", "; or 19997 more"]);
+}
+
+#[test]
+fn a_spawned_job_that_waits_for_its_finalizing_parent_is_ended_alone() {
+    let outcome = scene("orphan", 1).run();
+    assert!(outcome.status.success() && outcome.stderr.contains("can never finish"), "{outcome}");
+}
+
+fn is_only_reported(job: Job, text: &str) {
+    let mut job = Held::start(job);
+    let report = job.report();
+    assert!(report.contains("keeps waiting") && report.contains(text), "{report}");
+    job.finishes_with_no_more_said();
+}
+
+#[test]
+fn a_wait_that_another_thread_can_cancel_is_only_reported() {
+    is_only_reported(scene("cancelled threads", 2), "rank 0: in MPI_Wait");
+}
+
+#[test]
+fn a_stuck_job_is_left_to_its_own_watchdog() {
+    let outcome = scene("watchdog", 2).run();
+    assert_eq!(outcome.status.code(), Some(14), "{outcome}");
 }
 
 #[test]
 fn a_stall_that_a_thread_a_gpu_or_a_file_could_end_is_reported_once() {
-    let on_gpu = scene("gpu-work", 2).gpu(StandIn::Cuda, 1).env("RANKWIRE_GPU_ORDER", "default-stream");
-    let mut jobs = [
-        scene("rescue threads", 2),
-        scene("rescue threads", 3).flags(TWO_NODES),
-        on_gpu,
-        scene("file-work", 2).current_dir(scratch("stalled-file")),
-    ]
-    .map(Held::start);
-    for report in jobs.iter_mut().map(Held::report) {
+    let on_gpu = scene("gpu-work", 2).gpu(MockGpu::Cuda, 1);
+    let mut jobs = [scene("rescue threads", 2), on_gpu, scene("file-work", 2).current_dir(scratch("stalled-file"))]
+        .map(Held::start);
+    let reports = jobs.each_mut().map(Held::report);
+    for report in &reports {
         assert!(report.contains("keeps waiting") && report.contains("rank 1: in MPI_Recv"), "{report}");
     }
+    let ways_out = ["default stream", "RANKWIRE_GPU_ORDER=none", "rankwire_gpu_order"];
+    let names_them = reports.each_ref().map(|report| ways_out.iter().all(|text| report.contains(text)));
+    assert_eq!(names_them, [false, true, false], "{reports:#?}");
     sleep(LONG);
     jobs.into_iter().for_each(Held::finishes_with_no_more_said);
 }
@@ -120,15 +151,14 @@ fn a_job_that_stalls_for_lack_of_credit_gets_more() {
 #[test]
 fn long_waits_for_a_rank_outside_mpi_print_nothing() {
     let unchecked = scene("rescue threads", 2).env("RANKWIRE_STALL_CHECK", "off");
-    let across_nodes = scene("relay", 3).flags(TWO_NODES);
     let jobs = [
         scene("relay", 3),
         scene("either", 3),
         scene("between-sessions", 2),
+        scene("passed-on", 8),
         scene("slow-parent", 1),
         scene("late-parent", 2),
         unchecked,
-        across_nodes,
     ]
     .map(Held::start);
     sleep(LONG);
@@ -142,11 +172,27 @@ fn with_the_check_off_a_hopeless_job_runs_to_its_time_limit() {
 }
 
 #[test]
+#[ignore = "needs UCX"]
+fn jobs_across_nodes_that_may_yet_finish_go_on() {
+    let quiet = Held::start(scene("relay", 3).flags(TWO_NODES));
+    side_by_side(
+        [("cancelled threads", "rank 0: in MPI_Wait"), ("rescue threads", "rank 1: in MPI_Recv")],
+        |(words, text)| {
+            is_only_reported(scene(words, 3).flags(TWO_NODES), text);
+        },
+    );
+    sleep(LONG);
+    quiet.finishes_with_no_more_said();
+}
+
+#[test]
+#[ignore = "needs UCX"]
 fn a_wait_for_a_finalized_rank_on_another_node_ends_the_job() {
     assert_ended(scene("receive threads", 3).flags(TWO_NODES), &["a message from rank 2 with tag 7"]);
 }
 
 #[test]
+#[ignore = "needs UCX"]
 fn ranks_that_wait_for_each_other_across_nodes_end_the_job() {
     let texts = [
         "rank 0: in MPI_Recv for ",

@@ -1,8 +1,8 @@
-//! `rankwire topo`, `doctor` and `bench`, with no GPU and on the stand-in drivers. No test looks at a speed.
+//! `rankwire topo`, `doctor` and `bench`, with no GPU and on the mock drivers. No test looks at a speed.
 
 use std::fs;
 
-use rankwire_tests::{Build, Job, StandIn, bin, confine, prefix, scratch};
+use rankwire_tests::{Build, Job, MockGpu, bin, confine, prefix, scratch};
 use serde_json::{Value, json};
 
 fn rankwire(words: &str) -> Job {
@@ -84,7 +84,7 @@ fn topo_asks_nvml_and_the_drivers() {
     only(&topology["links"], json!({"from": 3, "to": 2, "type": "NVLINK", "hops": 2}));
     only(&topology["links"], json!({"from": 1, "to": 2, "type": "PCIE", "peer_access": false}));
 
-    let topology = report(rankwire("topo").gpu(StandIn::Hip6, 2).env("STAND_IN_PROFILE", "one-way"));
+    let topology = report(rankwire("topo").gpu(MockGpu::Hip6, 2).env("MOCK_GPU_PROFILE", "one-way"));
     assert_eq!(matching(&topology["gpus"], &json!({"vendor": "AMD"})).len(), 2);
     only(&topology["links"], json!({"from": 0, "peer_access": true}));
     only(&topology["links"], json!({"from": 1, "peer_access": false}));
@@ -125,8 +125,8 @@ fn doctor_fails_only_when_jobs_cannot_run() {
 
 #[test]
 fn doctor_reports_what_the_gpus_can_do() {
-    let doctor = |driver, gpus, profile| report(rankwire("doctor").gpu(driver, gpus).env("STAND_IN_PROFILE", profile));
-    let diagnosis = doctor(StandIn::Cuda, 2, "corrupt:0-1");
+    let doctor = |driver, gpus, profile| report(rankwire("doctor").gpu(driver, gpus).env("MOCK_GPU_PROFILE", profile));
+    let diagnosis = doctor(MockGpu::Cuda, 2, "corrupt:0-1");
     for capability in ["IPC", "GPU kernels"] {
         assert_eq!(
             matching(&diagnosis["checks"], &json!({"capability": capability, "works": true})).len(),
@@ -139,11 +139,11 @@ fn doctor_reports_what_the_gpus_can_do() {
     only(&diagnosis["checks"], json!({"capability": "peer access", "fallback": "data is staged through the host"}));
     only(&diagnosis["gpus"], json!({"index": 1, "unified_addressing": true, "integrated": false}));
 
-    let diagnosis = doctor(StandIn::OldCuda, 1, "jetson");
+    let diagnosis = doctor(MockGpu::OldCuda, 1, "jetson");
     only(&diagnosis["checks"], json!({"capability": "host registration", "works": false}));
     only(&diagnosis["checks"], json!({"capability": "GPU messages", "works": true}));
     only(
-        &doctor(StandIn::Hip5, 1, "zeros")["checks"],
+        &doctor(MockGpu::Hip5, 1, "zeros")["checks"],
         json!({"capability": "IPC", "reason": "mapped memory reads as zeros"}),
     );
 }
@@ -168,8 +168,8 @@ fn bench_refuses_bad_requests_before_it_works() {
 
 #[test]
 fn bench_p2p_marks_denied_and_corrupting_pairs() {
-    for driver in [StandIn::Cuda, StandIn::Hip6] {
-        let p2p = rankwire("bench p2p --size 64K").gpu(driver, 4).env("STAND_IN_PROFILE", "deny:0-1,corrupt:2-3");
+    for driver in [MockGpu::Cuda, MockGpu::Hip6] {
+        let p2p = rankwire("bench p2p --size 64K").gpu(driver, 4).env("MOCK_GPU_PROFILE", "deny:0-1,corrupt:2-3");
         let pairs = &report(p2p)["p2p"]["pairs"];
         let denied = only(pairs, json!({"gpu": 0, "peer": 1, "access": "denied", "copy_by_engine": null}));
         assert!(denied["copy_without_peer_access"]["wall_seconds"].is_f64());
@@ -185,7 +185,7 @@ fn bench_p2p_marks_denied_and_corrupting_pairs() {
 #[test]
 fn bench_on_gpus_writes_one_self_contained_page() {
     let page = scratch("bench page").join("report.html");
-    let results = report(rankwire("bench --size 16 --html").arg(&page).gpu(StandIn::Cuda, 2));
+    let results = report(rankwire("bench --size 16 --html").arg(&page).gpu(MockGpu::Cuda, 2));
     assert_eq!(matching(&results["messages"], &json!({"memory": "device"})).len(), 21);
     for placement in ["replicated", "sharded", "peer", "host-mapped", "auto"] {
         assert!(only(&results["share"]["placements"], json!({"placement": placement}))["pass_seconds"].is_f64());

@@ -50,6 +50,7 @@ fn adds_vectors(environment: &Path) {
 }
 
 #[test]
+#[ignore = "needs git, and installs by pip"]
 fn a_wheel_and_mpi4py_are_enough() {
     adds_vectors(&FROM_WHEEL);
     let alone = ["-c", "from mpi4py import MPI; print(MPI.Get_library_version())"];
@@ -57,11 +58,13 @@ fn a_wheel_and_mpi4py_are_enough() {
 }
 
 #[test]
+#[ignore = "needs git, and installs by pip"]
 fn a_git_url_and_mpi4py_are_enough() {
     adds_vectors(&environment("git environment", &format!("git+file://{}", root().display())));
 }
 
 #[test]
+#[ignore = "needs git, and installs by pip"]
 fn the_wheel_holds_the_whole_tree() {
     let listing = output_of(Command::new("find").current_dir(prefix()).args([".", "!", "-type", "d"]));
     assert!(listing.contains("./include/mpi.h\n"));
@@ -69,6 +72,7 @@ fn the_wheel_holds_the_whole_tree() {
 }
 
 #[test]
+#[ignore = "needs git, and installs by pip"]
 fn the_wheel_compiles_c_through_its_scripts() {
     let source = root().join("tests/projects/sum.c");
     activated(&FROM_WHEEL, "mpicc").arg(source).args(["-o", "sum"]).succeeds();

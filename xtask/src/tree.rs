@@ -7,71 +7,103 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use rankwire_spec::Spec;
+use rankwire_codegen::{Abi, CORE, Spec};
 
-use crate::build::Built;
-use crate::{Options, Result};
+use crate::build;
+use crate::options::{Options, Result};
 
-/// One library, with the other names that `rankwire` answers to for it.
-struct Interface {
-    built: &'static str,
+/// What goes with a library: its other names, the names that `rankwire` answers to for it, and pkg-config files.
+struct Companions {
     soname: &'static str,
     links: &'static [&'static str],
     programs: &'static [&'static str],
     pkg_config: &'static [&'static str],
-    link_name: &'static str,
+    libraries: &'static str,
     defines: &'static str,
 }
 
-const MPICH: Interface = Interface {
-    built: "libmpi.so",
-    soname: "libmpi.so.12",
-    links: &["libmpi.so", "libmpich.so.12"],
-    programs: &["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "ompi_info"],
-    pkg_config: &["rankwire", "mpi", "mpi-c", "mpi-cxx", "mpich"],
-    link_name: "mpi",
-    defines: "",
-};
-
-const STANDARD: Interface = Interface {
-    built: "libmpi_abi.so",
-    soname: "libmpi_abi.so.1",
-    links: &["libmpi_abi.so"],
-    programs: &["mpicc_abi", "mpicxx_abi"],
-    pkg_config: &["mpi_abi"],
-    link_name: "mpi_abi",
-    defines: " -DMPI_ABI",
-};
+const COMPANIONS: [Companions; 5] = [
+    Companions {
+        soname: "libmpi.so.12",
+        links: &["libmpi.so", "libmpich.so.12"],
+        programs: &["mpiexec", "mpiexec.hydra", "mpirun", "orterun", "mpicc", "mpicxx", "mpic++", "ompi_info"],
+        pkg_config: &["rankwire", "mpi", "mpi-c", "mpi-cxx", "mpich"],
+        libraries: "-lmpi",
+        defines: "",
+    },
+    Companions {
+        soname: "libmpifort.so.12",
+        links: &["libmpifort.so", "libmpichfort.so.12"],
+        programs: &["mpifort", "mpif90", "mpif77"],
+        pkg_config: &["mpi-fort"],
+        libraries: "-lmpifort -lmpi",
+        defines: "",
+    },
+    Companions {
+        soname: "libmpi_mpifh.so.40",
+        links: &["libmpi_usempif08.so.40", "libmpi_usempi_ignore_tkr.so.40"],
+        programs: &[],
+        pkg_config: &[],
+        libraries: "",
+        defines: "",
+    },
+    Companions {
+        soname: "libmpicxx.so.12",
+        links: &["libmpichcxx.so.12"],
+        programs: &[],
+        pkg_config: &[],
+        libraries: "",
+        defines: "",
+    },
+    Companions {
+        soname: "libmpi_abi.so.1",
+        links: &["libmpi_abi.so"],
+        programs: &["mpicc_abi", "mpicxx_abi"],
+        pkg_config: &["mpi_abi"],
+        libraries: "-lmpi_abi",
+        defines: " -DMPI_ABI",
+    },
+];
 
 const PROGRAM: u32 = 0o755;
 const DATA: u32 = 0o644;
 
 /// Comes before the build, so that a prefix that cannot be written fails at once.
 pub fn make_folders(prefix: &Path) -> Result<()> {
-    for folder in ["bin", "include", "lib/pkgconfig"].map(|name| prefix.join(name)) {
+    for folder in ["bin", "include", "lib/pkgconfig", "share/rankwire"].map(|name| prefix.join(name)) {
         fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, error))?;
     }
     Ok(())
 }
 
-pub fn install(built: &Built, options: &Options) -> Result<()> {
+pub fn install(options: &Options) -> Result<()> {
     let [bin, include, lib] = ["bin", "include", "lib"].map(|folder| options.prefix.join(folder));
-    write(&bin.join("rankwire"), &built.read("rankwire")?, PROGRAM)?;
-    for (name, text) in Spec::load().headers() {
+    let (spec, [program, core]) = (Spec::load(), build::rust(options)?);
+    write(&bin.join("rankwire"), &fs::read(program)?, PROGRAM)?;
+    write(&lib.join(CORE), &fs::read(&core)?, PROGRAM)?;
+    for (name, text) in spec.headers() {
         write(&include.join(name), text.as_bytes(), DATA)?;
     }
-    for interface in [MPICH].into_iter().chain(options.standard_abi.then_some(STANDARD)) {
-        write(&lib.join(interface.soname), &built.read(interface.built)?, PROGRAM)?;
-        for name in interface.links {
-            replace(&lib.join(name), |new| symlink(interface.soname, new))?;
+    for (path, text) in rankwire_fortran::sources(&spec) {
+        write(&options.prefix.join(path), text.as_bytes(), DATA)?;
+    }
+    write(&lib.join("librankwire-audit.so"), &fs::read(build::audit_module(&core, options)?)?, PROGRAM)?;
+    let libraries = spec.libraries().into_iter().chain(rankwire_fortran::libraries(&spec));
+    for library in libraries.filter(|library| library.abi == Abi::Mpich || !options.mpich_only) {
+        write(&lib.join(library.soname), &fs::read(build::c_library(&library, &core, options)?)?, PROGRAM)?;
+        let Some(companions) = COMPANIONS.iter().find(|row| row.soname == library.soname) else { continue };
+        for name in companions.links {
+            replace(&lib.join(name), |new| symlink(library.soname, new))?;
         }
-        for name in interface.programs {
+        for name in companions.programs {
             replace(&bin.join(name), |new| symlink("rankwire", new))?;
         }
-        for name in interface.pkg_config {
-            write(&lib.join(format!("pkgconfig/{name}.pc")), pkg_config(&interface).as_bytes(), DATA)?;
+        for name in companions.pkg_config {
+            write(&lib.join(format!("pkgconfig/{name}.pc")), pkg_config(companions).as_bytes(), DATA)?;
         }
     }
+    // Without gfortran, only builds that use pkg-config lack the modules.
+    _ = Command::new(bin.join("mpifort")).args(["-fc=gfortran", "-install-modules"]).output();
     manual(options)
 }
 
@@ -89,12 +121,12 @@ fn manual(options: &Options) -> Result<()> {
     }
 }
 
-fn pkg_config(Interface { link_name, defines, .. }: &Interface) -> String {
+fn pkg_config(Companions { libraries, defines, .. }: &Companions) -> String {
     let version = env!("CARGO_PKG_VERSION");
     format!(
         "prefix=${{pcfiledir}}/../..\nlibdir=${{prefix}}/lib\nincludedir=${{prefix}}/include\n\n\
          Name: Rankwire\nDescription: A GPU-aware MPI library\nVersion: {version}\n\
-         Cflags: -I${{includedir}}{defines}\nLibs: -L${{libdir}} -Wl,-rpath,${{libdir}} -l{link_name}\n"
+         Cflags: -I${{includedir}}{defines}\nLibs: -L${{libdir}} -Wl,-rpath,${{libdir}} {libraries}\n"
     )
 }
 

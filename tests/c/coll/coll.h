@@ -174,8 +174,8 @@ static inline void sweep(void (*test)(View, int count, int in_place)) {
         View view = view_of(comms[c], c ? side : 0);
         for (int n = 0; n < counts - (c > 0); n++)
             for (int variant = 0; variant < 2 * FORMS; variant++, turn++) {
-                /* Long calls are slow, so they get half of the variants. Only blocking ones differ in their path. */
-                if (COUNTS[n] > 300 && variant >= 2 && variant != 2 + (n + size) % 4) continue;
+                /* Long calls are slow, so each form is in place for only every other count. */
+                if (COUNTS[n] > 300 && variant % 2 == (n + size + variant / 2) % 2) continue;
                 form = variant / 2;
                 test(view, COUNTS[n], variant % 2 && !view.inter);
             }

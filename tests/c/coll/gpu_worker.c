@@ -1,5 +1,5 @@
 /* In a large collective on GPU buffers, one participant does each GPU's work and nothing crosses the host; a rank
- * that takes no part may be asleep; and a fault reaches every participant. Needs a stand-in driver and 4 ranks.
+ * that takes no part may be asleep; and a fault reaches every participant. Needs a mock driver and 4 ranks.
  * ranks: none
  */
 #include "coll.h"
@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
     Block block = block_new(GPU_DEVICE, COUNT * sizeof(int));
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Bcast(block.data, COUNT, MPI_INT, 1, MPI_COMM_WORLD);
-    if (rank == 0) GPU_TRY("stand_in_fault", "stand_in_fault", 0);
+    if (rank == 0) GPU_TRY("mock_fault", "mock_fault", 0);
     int code = MPI_Allreduce(MPI_IN_PLACE, block.data, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD), length;
     char message[MPI_MAX_ERROR_STRING];
     MPI_Error_string(code, message, &length);

@@ -24,14 +24,14 @@ static int has_hint(MPI_Comm comm, const char *key, const char *expected) {
 }
 
 static void hints(void) {
-    MPI_Comm ordered, copy;
-    MPI_Comm_dup_with_info(MPI_COMM_WORLD, holding("rankwire_gpu_order", "default-stream"), &ordered);
-    MPI_Comm_set_info(ordered, holding("mpi_assert_no_any_tag", "true"));
-    MPI_Comm_set_info(ordered, holding("unheard_of", "1"));
-    CHECK(has_hint(MPI_COMM_WORLD, "rankwire_gpu_order", "none") && has_hint(ordered, "rankwire_gpu_order", "default-stream"));
-    CHECK(has_hint(ordered, "mpi_assert_no_any_tag", "true") && !has_hint(ordered, "unheard_of", "1"));
-    MPI_Comm_dup(ordered, &copy);
-    CHECK(has_hint(copy, "rankwire_gpu_order", "default-stream") && has_hint(copy, "mpi_assert_no_any_tag", "false"));
+    MPI_Comm unordered, copy;
+    MPI_Comm_dup_with_info(MPI_COMM_WORLD, holding("rankwire_gpu_order", "none"), &unordered);
+    MPI_Comm_set_info(unordered, holding("mpi_assert_no_any_tag", "true"));
+    MPI_Comm_set_info(unordered, holding("unheard_of", "1"));
+    CHECK(has_hint(MPI_COMM_WORLD, "rankwire_gpu_order", "default-stream") && has_hint(unordered, "rankwire_gpu_order", "none"));
+    CHECK(has_hint(unordered, "mpi_assert_no_any_tag", "true") && !has_hint(unordered, "unheard_of", "1"));
+    MPI_Comm_dup(unordered, &copy);
+    CHECK(has_hint(copy, "rankwire_gpu_order", "none") && has_hint(copy, "mpi_assert_no_any_tag", "false"));
     MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
     CHECK_ERROR(MPI_Comm_set_info(copy, holding("rankwire_gpu_order", "fast")), MPI_ERR_INFO_VALUE);
 }

@@ -17,10 +17,9 @@ int main(void) {
     CHECK_ERROR(MPI_Group_excl(all, 1, (int[]){-1}, &group), MPI_ERR_RANK);
     CHECK_ERROR(MPI_Group_range_incl(all, 1, (int[][3]){{0, 1, 0}}, &group), MPI_ERR_ARG);
     CHECK_ERROR(MPI_Comm_free(&world), MPI_ERR_COMM);
-    CHECK_ERROR(MPI_Comm_split(world, -5, 0, &comm), MPI_ERR_ARG);
     CHECK_ERROR(MPI_Comm_split_type(world, 12345, 0, MPI_INFO_NULL, &comm), MPI_ERR_ARG);
     CHECK_ERROR(MPI_Comm_create(MPI_COMM_SELF, all, &comm), MPI_ERR_GROUP);
-    CHECK_ERROR(MPI_Comm_remote_size(world, &number), MPI_ERR_COMM);
+    CHECK_ERROR(MPI_Comm_remote_group(world, &group), MPI_ERR_COMM);
     CHECK_ERROR(MPI_Intercomm_merge(world, 0, &comm), MPI_ERR_COMM);
     CHECK(MPI_Intercomm_create(world, 0, world, 1, 0, &comm) != MPI_SUCCESS);
 

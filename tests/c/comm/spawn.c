@@ -1,7 +1,6 @@
 /* Spawned jobs: their arguments and variables, their own children, and a communicator between two of them.
  * ranks: 1 2
  * scope: rankwire
- * tags: one-node
  */
 #include "check.h"
 
@@ -19,6 +18,10 @@ static void exercise(MPI_Comm inter, int high) {
     for (int i = 0; i < LARGE; i++) data[i] = i + me;
     MPI_Sendrecv_replace(data, LARGE, MPI_INT, (me + 1) % count, 0, MPI_ANY_SOURCE, 0, all, MPI_STATUS_IGNORE);
     for (int i = 0; i < LARGE; i++) CHECK_EQ(data[i], i + (me + count - 1) % count);
+    int *universe, known, least;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_UNIVERSE_SIZE, &universe, &known);
+    MPI_Allreduce(universe, &least, 1, MPI_INT, MPI_MIN, all);
+    if (getenv("UNIVERSE")) CHECK_EQ(least, atoi(getenv("UNIVERSE")));
     free(data);
     MPI_Comm_free(&all);
 }

@@ -1,6 +1,7 @@
-/* Types cost constant memory, however many are made and however many regular blocks they have; deep nesting is an error.
+/* Types cost constant memory, however many are made and however many regular blocks they have. They nest to any depth.
  * ranks: 1
  * scope: rankwire
+ * tags: native
  */
 #include "check.h"
 
@@ -26,17 +27,21 @@ static void a_billion_blocks(void) {
     CHECK(in[0] == 7 && in[1] == 0 && in[2] == 8);
 }
 
-static void nesting_ends_in_an_error(void) {
-    MPI_Datatype type = MPI_INT, deeper;
-    int depth = 0, error;
-    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    while (!(error = MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_CHAR, type}, &deeper))) {
-        CHECK(++depth < 100000);
-        type = deeper;
+static void one_field_at_a_time(void) {
+    enum { FIELDS = 20000 };
+    static int spread[2 * FIELDS], packed[FIELDS];
+    MPI_Datatype type, longer;
+    MPI_Type_dup(MPI_INT, &type);
+    for (int i = 1; i < FIELDS; i++) {
+        spread[2 * i] = i;
+        MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 2 * i * sizeof(int)}, (MPI_Datatype[]){type, MPI_INT}, &longer);
+        MPI_Type_free(&type);
+        type = longer;
     }
-    CHECK(depth >= 32);
-    CHECK_ERROR(error, MPI_ERR_TYPE);
-    CHECK_ERROR(MPI_Type_commit(&type), MPI_SUCCESS);
+    MPI_Type_commit(&type);
+    MPI_Sendrecv(spread, 1, type, 0, 0, packed, FIELDS, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    for (int i = 0; i < FIELDS; i++) CHECK_EQ(packed[i], i);
+    MPI_Type_free(&type);
 }
 
 int main(void) {
@@ -46,6 +51,6 @@ int main(void) {
     churn(check_small() ? 20000 : 1000000);
     a_billion_blocks();
     CHECK(check_resident_kib() - before < 1024);
-    nesting_ends_in_an_error();
+    one_field_at_a_time();
     return MPI_Finalize();
 }

@@ -19,7 +19,12 @@ static long system_calls(void) {
 }
 
 static void few_system_calls(int hole) {
-    MPI_File file = open_scratch("few", MPI_INFO_NULL);
+    /* By default, only a job on one node with a local disk writes across holes. */
+    MPI_Info across_holes;
+    MPI_Info_create(&across_holes);
+    MPI_Info_set(across_holes, "romio_ds_write", "enable");
+    MPI_File file = open_scratch("few", hole ? across_holes : MPI_INFO_NULL);
+    MPI_Info_free(&across_holes);
     MPI_Request requests[PARTS];
     MPI_Status status;
     view_ints(file, rank, 1, size + hole, "native");

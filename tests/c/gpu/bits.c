@@ -22,7 +22,8 @@ int main(void) {
         MPI_Op op;
     } cases[] = {{MPI_FLOAT, MPI_SUM},           {MPI_DOUBLE, MPI_PROD},   {MPIX_C_FLOAT16, MPI_SUM},
                  {MPIX_BFLOAT16, MPI_SUM},       {MPI_FLOAT, MPI_MAX},     {MPI_C_FLOAT_COMPLEX, MPI_PROD},
-                 {MPI_DOUBLE_INT, MPI_MINLOC},   {MPI_C_BOOL, MPI_LXOR},   {MPI_INT64_T, MPI_MIN}};
+                 {MPI_DOUBLE_INT, MPI_MINLOC},   {MPI_C_BOOL, MPI_LXOR},   {MPI_INT64_T, MPI_MIN},
+                 {MPI_FLOAT, MPI_LAND}};
     unsigned char *in = malloc(MOST), *wanted = malloc(MOST), *got = malloc(MOST), *blank = calloc(MOST, 1);
     void *plain_in = gpu_alloc(GPU_DEVICE, MOST), *plain_out = gpu_alloc(GPU_DEVICE, MOST);
     void *pool_in = gpu_alloc(available(GPU_POOL), MOST), *pool_out = gpu_alloc(available(GPU_POOL), MOST);

@@ -9,7 +9,7 @@ static void fault(void) {
     static const char ptx[] = ".version 6.3\n.target sm_53\n.address_size 64\n.visible .entry stop() { trap; }";
     void *module, *kernel;
     if (gpu_counter("contexts") >= 0) {
-        GPU_TRY("stand_in_fault", "stand_in_fault", gpu.ordinal);
+        GPU_TRY("mock_fault", "mock_fault", gpu.ordinal);
         return;
     }
     GPU_CALL("cuModuleLoadData", "", GPU_WORD(&module), GPU_WORD(ptx));

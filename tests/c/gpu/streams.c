@@ -1,5 +1,5 @@
 /* Calls in the order of a GPU stream, and the key that says which kinds of memory work.
- * With the argument `blocking`, streams cannot be held, so the calls wait on the host.
+ * With the argument `blocking`, there are no kernels, so the calls wait on the host.
  *
  * ranks: none
  */
@@ -34,12 +34,14 @@ static void pipeline(void *stream, MPI_Comm comm, int n, int nonblocking) {
     CHECK(statuses[0].MPI_SOURCE == previous_rank() && statuses[0].MPI_TAG == 3 && count == n);
 }
 
-/* The message is sent only after every rank has come back from its receive. */
+/* The message is sent only after every rank has come back from its receive. A send from the device would
+ * wait for a default stream that waits, as cudaMemcpy would. */
 static void returns_at_once(void *stream, MPI_Comm comm) {
-    fill(in, rank, 100);
+    int host[100], *message = stream ? in : host;
+    fill(message, rank, 100);
     MPIX_Recv_enqueue(out, 100, MPI_INT, previous_rank(), 0, comm, MPI_STATUS_IGNORE);
     MPI_Barrier(MPI_COMM_WORLD);
-    MPI_Send(in, 100, MPI_INT, next_rank(), 0, comm);
+    MPI_Send(message, 100, MPI_INT, next_rank(), 0, comm);
     gpu_wait(stream);
     CHECK_WORDS(out, previous_rank(), 100);
 }
@@ -80,7 +82,7 @@ int main(int argc, char **argv) {
         MPIX_Stream stream;
         MPI_Comm comm = communicator_of(gpu_streams[s], &stream);
         for (int i = 0; i < 6; i++) pipeline(gpu_streams[s], comm, i % 2 ? MOST : 10, i / 2);
-        if (argc == 1 && !(s && gpu.hip)) returns_at_once(gpu_streams[s], comm);
+        if (argc == 1) returns_at_once(gpu_streams[s], comm);
         if (s) refusals(comm);
         MPI_Comm_free(&comm);
         MPIX_Stream_free(&stream);

@@ -110,6 +110,14 @@ static void enqueued(void) {
     EITHER(MPIX_Recv_enqueue, out + n * extent, n, type, previous_rank(), 1, comm, MPI_STATUS_IGNORE);
     MPIX_Waitall_enqueue(2, both, statuses);
     EITHER(MPIX_Allreduce_enqueue, out, third, n, type, MPI_SUM, comm);
+    EITHER(MPIX_Reduce_enqueue, in, out, BLOCK, MPI_SUM, ROOT, comm);
+    EITHER(MPIX_Bcast_enqueue, out, BLOCK, ROOT, comm);
+    EITHER(MPIX_Allgather_enqueue, in, BLOCK, out, BLOCK, comm);
+    EITHER(MPIX_Allgatherv_enqueue, in, BLOCK, out, BLOCKS, comm);
+    EITHER(MPIX_Alltoall_enqueue, out, BLOCK, third, BLOCK, comm);
+    EITHER(MPIX_Alltoallv_enqueue, third, BLOCKS, out, BLOCKS, comm);
+    EITHER(MPIX_Reduce_scatter_enqueue, out, third, numbers(0, LARGE), type, MPI_SUM, comm);
+    EITHER(MPIX_Reduce_scatter_block_enqueue, in, out, BLOCK, MPI_SUM, comm);
     gpu_wait(gpu.stream);
     MPI_Comm_free(&comm), MPIX_Stream_free(&stream);
 }

@@ -48,6 +48,18 @@ static inline void gpu_init(void) {
     gpu_open(rank);
 }
 
+static inline void begin_capture(void *stream) { GPU_CALL("cuStreamBeginCapture_v2", "hipStreamBeginCapture", GPU_WORD(stream), 0); }
+
+/* Gives the executable graph. */
+static inline void *end_capture(void *stream) {
+    void *graph, *executable;
+    GPU_CALL("cuStreamEndCapture", "hipStreamEndCapture", GPU_WORD(stream), GPU_WORD(&graph));
+    GPU_CALL("cuGraphInstantiate", "hipGraphInstantiate", GPU_WORD(&executable), GPU_WORD(graph));
+    return executable;
+}
+
+static inline void replay(void *graph, void *stream) { GPU_CALL("cuGraphLaunch", "hipGraphLaunch", GPU_WORD(graph), GPU_WORD(stream)); }
+
 static inline MPI_Comm communicator_of(void *gpu_stream, MPIX_Stream *stream) {
     MPI_Comm comm;
     MPI_Info info;

@@ -26,6 +26,8 @@ static void loads_and_stores(int contiguous) {
         for (int i = 0; i < 3 * other; i++) CHECK_EQ(theirs[i], 100 * other + i);
         next = theirs + 3 * other;
     }
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &theirs);
+    CHECK(bytes == 0 && (contiguous || members == 1 || !theirs));
     MPI_Win_shared_query(win, MPI_PROC_NULL, &bytes, &unit, &theirs);
     CHECK(members == 1 ? bytes == 0 : bytes == 3 * sizeof(int) && theirs[0] == 100);
     MPI_Win_unlock_all(win);
@@ -41,7 +43,7 @@ static void *attribute(const Window *w, int key) {
 }
 
 static void attributes(Window *w) {
-    const int flavors[] = {MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_ALLOCATE, MPI_WIN_FLAVOR_SHARED, MPI_WIN_FLAVOR_DYNAMIC};
+    const int flavors[] = {MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_ALLOCATE, MPI_WIN_FLAVOR_SHARED, MPI_WIN_FLAVOR_DYNAMIC};
     int dynamic = w->kind == DYNAMIC, members, me;
     MPI_Group group;
     CHECK(attribute(w, MPI_WIN_BASE) == (dynamic ? MPI_BOTTOM : w->memory));

@@ -1,7 +1,8 @@
 /* A window of each kind, behind one description. */
 #include "check.h"
 
-enum Kind { CREATED, ALLOCATED, SHARED, DYNAMIC, KINDS };
+/* FROM_MPI is a created window in the middle of memory from MPI_Alloc_mem. */
+enum Kind { CREATED, FROM_MPI, ALLOCATED, SHARED, DYNAMIC, KINDS };
 
 typedef struct {
     enum Kind kind;
@@ -24,6 +25,10 @@ static inline Window open_window(enum Kind kind, int ints) {
     Window w = {.kind = kind == SHARED && !on_one_node() ? ALLOCATED : kind, .bases = calloc(size, sizeof(MPI_Aint))};
     MPI_Aint bytes = ints * sizeof(int), base;
     if (w.kind == CREATED) MPI_Win_create(w.memory = malloc(bytes), bytes, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &w.win);
+    if (w.kind == FROM_MPI) {
+        MPI_Alloc_mem(bytes + 4 * sizeof(int), MPI_INFO_NULL, &w.memory);
+        MPI_Win_create(w.memory += 2, bytes, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &w.win);
+    }
     if (w.kind == ALLOCATED) MPI_Win_allocate(bytes, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &w.memory, &w.win);
     if (w.kind == SHARED) MPI_Win_allocate_shared(bytes, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &w.memory, &w.win);
     if (w.kind == DYNAMIC) {
@@ -48,6 +53,7 @@ static inline void close_window(Window *w) {
     MPI_Win_free(&w->win);
     CHECK(w->win == MPI_WIN_NULL);
     if (w->kind == CREATED || w->kind == DYNAMIC) free(w->memory);
+    if (w->kind == FROM_MPI) MPI_Free_mem(w->memory - 2);
     free(w->bases);
 }
 

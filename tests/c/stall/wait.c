@@ -5,6 +5,7 @@
 #include "gpu.h"
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 
 static char data[1 << 20], *program;
 static int next;
@@ -31,7 +32,7 @@ static void ibarrier(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-/* Rank 1 stays inside MPI_Finalize, with a message that is never received. */
+/* Rank 1 finalizes with a message that is never received. */
 static void inside_finalize(void) {
     MPI_Request request;
     if (rank == 0) return receive(1, 7, MPI_COMM_WORLD);
@@ -148,20 +149,99 @@ static void either(void) {
     MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
 }
 
-/* The others wait for rank 0, which is between two sessions until it is told. */
+/* The others wait for rank 0, which is between MPI_Finalize and a session until it is told. */
 static void between_sessions(void) {
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm;
-    if (rank == 0) {
-        MPI_Finalize();
-        while (getchar() != EOF) {}
-    }
+    MPI_Finalize();
+    while (rank == 0 && getchar() != EOF) {}
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
     MPI_Comm_create_from_group(group, "late", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Session_finalize(&session);
-    if (rank == 0) exit(0);
+    exit(0);
+}
+
+static MPI_Request pending;
+
+static void *cancel_when_told(void *unused) {
+    while (getchar() != EOF) {}
+    MPI_Cancel(&pending);
+    return unused;
+}
+
+/* In these, rank 0 waits for a rank that has finalized. Here another thread cancels the request. */
+static void cancelled(void) {
+    pthread_t thread;
+    MPI_Irecv(data, 1, MPI_CHAR, size - 1, 7, MPI_COMM_WORLD, &pending);
+    MPI_Request copy = pending;
+    pthread_create(&thread, NULL, cancel_when_told, NULL);
+    MPI_Wait(&copy, MPI_STATUS_IGNORE);
+    pthread_join(thread, NULL);
+}
+
+static void *wait_alone(void *unused) {
+    MPI_Request request;
+    MPI_Irecv(data, 1, MPI_CHAR, size - 1, 7, MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    return unused;
+}
+
+/* The main thread could cancel, but only waits for the other. */
+static void joined(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, wait_alone, NULL);
+    pthread_join(thread, NULL);
+}
+
+static void *tick_for_ever(void *unused) {
+    for (;;) sleep(1);
+    return unused;
+}
+
+/* Another thread runs, but can do nothing about a blocking call. */
+static void beside_a_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, tick_for_ever, NULL);
+    receive_alone();
+}
+
+static void give_up(int number) { MPI_Abort(MPI_COMM_WORLD, number); }
+
+static void watchdog(void) {
+    signal(SIGALRM, give_up);
+    alarm(4);
+    receive_alone();
+}
+
+/* A receive from any rank waits on each of many communicators. */
+static void many(void) {
+    enum { COUNT = 20000 };
+    static MPI_Request requests[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        if (rank == 0) MPI_Irecv(data + i, 1, MPI_CHAR, MPI_ANY_SOURCE, 7, comm, &requests[i]);
+    }
+    int index;
+    if (rank == 0) MPI_Waitany(COUNT, requests, &index, MPI_STATUS_IGNORE);
+}
+
+/* A broadcast's root is outside MPI until it is told, while the ranks that pass it on are in MPI_Finalize. */
+static void passed_on(void) {
+    MPI_Request request;
+    while (rank == 0 && getchar() != EOF) {}
+    MPI_Ibcast(data, 1, MPI_CHAR, 0, MPI_COMM_WORLD, &request);
+    if (rank == 0 || next == 0) MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* The spawned job waits for its parent, which finalizes. */
+static void orphan(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other != MPI_COMM_NULL) receive(0, 7, other);
+    MPI_Comm_spawn(program, (char *[]){"orphan", NULL}, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
 }
 
 /* The spawned job runs this scene too, and dies. */
@@ -205,6 +285,8 @@ int main(int argc, char **argv) {
         {"credit", credit, 1},      {"gpu-work", gpu_work, 1},  {"file-work", file_work, 1},  {"lone-close", lone_close, 1},
         {"dead-child", dead_child}, {"slow-parent", slow_parent, 1},              {"late-parent", late_parent, 1},
         {"inside-finalize", inside_finalize, 1},                {"between-sessions", between_sessions, 1},
+        {"cancelled", cancelled},   {"joined", joined},         {"watchdog", watchdog},       {"many", many, 1},
+        {"orphan", orphan},         {"passed-on", passed_on, 1},                  {"beside-a-thread", beside_a_thread},
     };
     int provided, scene = 0;
     MPI_Init_thread(NULL, NULL, argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);

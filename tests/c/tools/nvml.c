@@ -1,4 +1,4 @@
-/* A stand-in for libnvidia-ml.so.1 that lacks most calls: GPUs 0 and 1 have an NVLink, and 2 and 3 share a switch.
+/* A mock for libnvidia-ml.so.1 that lacks most calls: GPUs 0 and 1 have an NVLink, and 2 and 3 share a switch.
  * ranks: none
  */
 #include <stdio.h>

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use markdown::{Block, Page, pages};
-use rankwire_tests::{Job, StandIn, root, scratch};
+use rankwire_tests::{Job, MockGpu, root, scratch};
 
 /// How each C fragment starts, and its frame in `tests/c/docs/`.
 const FRAMES: [(&str, &str); 2] = [("cudaMemcpy(", "send.c"), ("MPI_Info_set(", "stream.c")];
@@ -25,11 +25,11 @@ fn check(block: &Block) {
     match block.language.as_str() {
         "sh" => shell::check(block),
         "c" if block.text.starts_with("int MPI") => prototypes(block),
-        "c" => _ = Job::c(saved(block, "example.c", &c_program(block))).gpu(StandIn::Cuda, 1).ranks(2).succeeds(),
+        "c" => _ = Job::c(saved(block, "example.c", &c_program(block))).gpu(MockGpu::Cuda, 1).ranks(2).succeeds(),
         "python" => _ = Job::python(saved(block, "example.py", &block.text)).ranks(2).succeeds(),
         "rust" => {
-            let library = fs::read_to_string(root().join("crates/rankwire/src/lib.rs")).unwrap();
-            let included = format!("include_str!(\"../../../{}\")", block.page.display());
+            let library = fs::read_to_string(root().join("crates/bindings/rankwire/src/lib.rs")).unwrap();
+            let included = format!("include_str!(\"../../../../{}\")", block.page.display());
             assert!(library.contains(&included), "{block}: make this page a doctest of the rankwire crate");
         }
         "" => quoted::check(block),
@@ -65,7 +65,7 @@ fn prototypes(block: &Block) {
 fn the_demo_takes_a_gpu_if_there_is_one() {
     let demo = shell::bash("demo", "examples/demo");
     for (job, memory) in
-        [(demo.clone(), ""), (demo.clone().gpu(StandIn::Cuda, 1), "GPU "), (demo.gpu(StandIn::Hip6, 1), "GPU ")]
+        [(demo.clone(), ""), (demo.clone().gpu(MockGpu::Cuda, 1), "GPU "), (demo.gpu(MockGpu::Hip6, 1), "GPU ")]
     {
         let outcome = job.run();
         assert!(outcome.status.success() && outcome.stderr.contains("rankwire: rank 0 of 2"), "{outcome}");

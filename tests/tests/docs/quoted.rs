@@ -11,10 +11,12 @@ pub fn check(block: &Block) {
     let starts = |text| block.text.starts_with(text);
     let printed = match () {
         () if starts("# name and slots") => return hostfile(block),
+        () if starts("# mpirun --app") => return app_file(block),
         () if starts("MPI_Send: rank") => solver("bad-rank", 2).fails(),
         () if starts("rankwire: ending the job") => solver("stall", 2).fails(),
         () if starts("$ rankwire status") => status(block),
         () if starts("rankwire: rank 0 of") => explanation(),
+        () if starts("Profile of") => return profile(block),
         () => panic!("{block}: nothing checks this block; give it a language, or a case in {}", file!()),
     };
     assert_eq!(missing_line(block, &printed), None, "{block} differs from this:\n{printed}");
@@ -34,10 +36,26 @@ fn hostfile(block: &Block) {
     assert_eq!(slots.concat(), "144444444", "{block}");
 }
 
+fn app_file(block: &Block) {
+    let folder = scratch("docs app file");
+    fs::write(folder.join("jobs"), block.text.replace("./manager", "echo").replace("./worker", "pwd")).unwrap();
+    let printed = Job::new(bin("mpirun")).args(["--app", "jobs"]).current_dir(&folder).succeeds();
+    let mut lines: Vec<_> = printed.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, [&["/tmp"; 7][..], &["input.txt"]].concat(), "{block}");
+}
+
 fn explanation() -> String {
     let printed = solver("exchange", 2).flags(["--explain"]).wrapper([confine()]).run().stderr;
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     printed.replace(&format!(" on {} (", host.trim()), " on box (")
+}
+
+/// The columns' widths and units vary too, so this compares the other words.
+fn profile(block: &Block) {
+    let printed = Job::c("tests/c/tools/profiled.c").arg("late").ranks(4).flags(["--profile"]).run().stderr;
+    let words = block.text.split([' ', '\n']).filter(|word| !word.contains(char::is_numeric) && *word != "box:");
+    words.for_each(|word| assert!(printed.contains(word), "{block}: no {word:?} in this:\n{printed}"));
 }
 
 /// Asks until the ranks have come to the quoted state.

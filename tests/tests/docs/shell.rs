@@ -15,6 +15,9 @@ const NOT_RUN: &[&str] = &[
     // This test is a part of the one, and uses the tree that the other makes.
     "tests/run",
     "cargo xtask install ",
+    // fortran.rs, since they need a Fortran compiler
+    "mpifort ",
+    "mpirun -n 4 ./halo",
     // wheel.rs
     "pip install ",
     // rust.rs
@@ -28,6 +31,7 @@ const NOT_RUN: &[&str] = &[
     "tests/cluster/",
     // Nothing: benchmarks need a quiet machine, and minutes.
     "bench/",
+    "mpicc -O2 bench/",
 ];
 
 /// `examples/demo` builds a tree. This gives it the one under test, so that nothing is built twice.

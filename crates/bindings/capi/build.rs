@@ -1,0 +1,3 @@
+fn main() {
+    rankwire_codegen::build_core();
+}

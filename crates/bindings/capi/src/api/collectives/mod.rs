@@ -1,0 +1,59 @@
+//! Collectives. Each function turns its arguments into an [`Operation`], in whichever of the three forms it was called.
+
+pub mod movement;
+pub mod neighbours;
+pub mod reductions;
+pub mod rooted;
+pub mod sides;
+
+use rankwire_coll::{Collectives, Operation, Root};
+
+use crate::prelude::*;
+
+#[inline(always)]
+fn perform(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
+    if matches!(how, How::Blocking(_)) {
+        comm.collectives().run(mpi, operation)
+    } else {
+        start(mpi, comm, how, operation)
+    }
+}
+
+#[inline(never)]
+fn start(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
+    let request = match how {
+        How::Enqueued => return crate::api::streams::enqueue_collective(mpi, comm, operation),
+        How::Persistent(_) => comm.collectives().persistent(mpi, operation)?,
+        _ => comm.collectives().start(mpi, operation)?,
+    };
+    how.deliver(mpi, comm, request)
+}
+
+/// A rank's place in a rooted collective.
+#[derive(Clone, Copy)]
+struct Part {
+    root: Root,
+    is_root: bool,
+    /// Whether it has a block of its own: every rank of an intracommunicator, or of the group that faces the root.
+    has_block: bool,
+}
+
+impl Part {
+    #[inline(always)]
+    fn new(collectives: &Collectives, root: Rank) -> Result<Self> {
+        Ok(match root {
+            Rank::Root if collectives.is_inter() => Self { root: Root::Me, is_root: true, has_block: false },
+            Rank::Null if collectives.is_inter() => Self { root: Root::Idle, is_root: false, has_block: false },
+            _ => {
+                let root = root.root(collectives.peers())? as usize;
+                let is_root = !collectives.is_inter() && root == collectives.me();
+                Self { root: Root::Rank(root), is_root, has_block: true }
+            }
+        })
+    }
+}
+
+#[inline(always)]
+pub fn barrier(mpi: &mut Mpi, comm: CommRef, how: How) -> Result<()> {
+    perform(mpi, &comm, how, Operation::barrier())
+}

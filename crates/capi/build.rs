@@ -1,3 +1,0 @@
-fn main() {
-    rankwire_spec::build_interface();
-}

@@ -1,0 +1,61 @@
+//! Says where an address is. This runs for every buffer of every call, so the driver is asked only when it must be.
+//!
+//! The driver's answers are never cached: a program may start CUDA, or free and allocate, at any time.
+
+use crate::driver::{Allocation, Context, Driver, MemoryKind};
+use crate::gpus::state::{Gpus, Slot};
+use crate::span::{Device, Place};
+
+impl Gpus {
+    #[inline]
+    pub fn locate(&mut self, address: usize) -> Place {
+        if self.locator.attention.fired() { self.ask_drivers(address) } else { Place::Host }
+    }
+
+    /// Whether [`locate`](Self::locate) would answer "host". It costs less where the answer is no.
+    #[inline]
+    pub fn is_on_host(&mut self, address: usize) -> bool {
+        !self.locator.attention.fired() || self.locator.is_on_host(address)
+    }
+
+    #[inline(never)]
+    fn ask_drivers(&mut self, address: usize) -> Place {
+        self.device_allocation(address).map_or(Place::Host, |(device, _)| Place::Device(device))
+    }
+
+    /// `None` for an address on the host.
+    #[inline]
+    pub(crate) fn device_allocation(&mut self, address: usize) -> Option<(Device, Allocation)> {
+        let known = self.locator.drivers().iter().find_map(|&driver| Some((driver, driver.allocation(address)?)));
+        let (driver, allocation) = known.filter(|(_, allocation)| allocation.kind != MemoryKind::Pinned)?;
+        let device = match allocation.context {
+            Some(context) => self.device_with(driver, context),
+            None => self.primary_device(driver, allocation.ordinal),
+        };
+        Some((device, allocation))
+    }
+
+    /// The device of a GPU's primary context, which serves for memory that has no context.
+    pub(crate) fn primary_device(&mut self, driver: &'static dyn Driver, ordinal: u32) -> Device {
+        let fits =
+            |slot: &Slot| slot.retained && std::ptr::addr_eq(slot.driver, driver) && slot.context.ordinal() == ordinal;
+        if let Some(index) = self.slots.iter().position(fits) {
+            return Device(index as u32);
+        }
+        let primary = driver.retain(ordinal).ok();
+        // With no context to be had, the first use of the device fails with the driver's reason.
+        let device = self.device_with(driver, primary.unwrap_or(Context::none(ordinal)));
+        self.slots[device.0 as usize].retained = primary.is_some();
+        device
+    }
+
+    pub(crate) fn device_with(&mut self, driver: &'static dyn Driver, context: Context) -> Device {
+        let known =
+            self.slots.iter().position(|slot| std::ptr::addr_eq(slot.driver, driver) && slot.context == context);
+        Device(known.unwrap_or_else(|| {
+            let uuid = driver.uuid(context.ordinal()).unwrap_or_default();
+            self.slots.push(Slot { driver, context, retained: false, uuid, gpu: None });
+            self.slots.len() - 1
+        }) as u32)
+    }
+}
