@@ -6,11 +6,8 @@ mpirun -np 2 python cupy_arrays.py
 import cupy
 from mpi4py import MPI
 
-world = MPI.COMM_WORLD
-cupy.cuda.Device(world.rank % cupy.cuda.runtime.getDeviceCount()).use()
-
-# CuPy's kernels run behind the program's back. With this hint, calls wait for them.
-comm = world.Dup(MPI.Info.Create({"rankwire_gpu_order": "default-stream"}))
+comm = MPI.COMM_WORLD
+cupy.cuda.Device(comm.rank % cupy.cuda.runtime.getDeviceCount()).use()
 
 ramp = cupy.arange(1_000_000, dtype=cupy.float64)
 if comm.rank == 0:

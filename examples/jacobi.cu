@@ -2,13 +2,16 @@
 // rows as they are, and columns as a strided datatype. The answer does not depend on the number of ranks.
 //
 //   nvcc -O2 -ccbin mpicxx jacobi.cu -o jacobi
-//   mpirun -np 4 ./jacobi [SIDE [STEPS]]
+//   mpirun -np 4 ./jacobi [SIDE [STEPS [graph]]]
+//
+// With `graph`, the exchange goes in the kernel's stream, and ten steps at a time are replayed from a CUDA graph.
 #include <mpi.h>
 
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <vector>
 
 static void check(cudaError_t error) {
@@ -33,7 +36,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     MPI_Dims_create(ranks, 2, shape);
     if (side < shape[0] || steps < 2) {
-        std::fprintf(stderr, "usage: jacobi [SIDE [STEPS]], with a side of at least %d and 2 or more steps\n", shape[0]);
+        std::fprintf(stderr, "usage: jacobi [SIDE [STEPS [graph]]], with a side of at least %d and 2 or more steps\n", shape[0]);
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
     MPI_Cart_create(MPI_COMM_WORLD, 2, shape, periodic, 0, &grid);
@@ -62,25 +65,62 @@ int main(int argc, char **argv) {
     MPI_Type_vector(rows, 1, pitch, MPI_DOUBLE, &column);
     MPI_Type_commit(&column);
     const dim3 block(32, 8), blocks((columns + 31) / 32, (rows + 7) / 8);
-    double started = 0;
-    for (int step = 0; step < steps; step++) {
-        if (step == steps / 2) MPI_Barrier(grid), started = MPI_Wtime();
-        relax<<<blocks, block>>>(next, now, rows, columns);
-        check(cudaDeviceSynchronize());
-        std::swap(now, next);
-
+    cudaStream_t stream;
+    check(cudaStreamCreate(&stream));
+    auto exchange = [&](auto receive, auto send, auto wait_for_all, MPI_Comm comm) {
         MPI_Request requests[8];
-        MPI_Status statuses[8];
-        MPI_Irecv(now + 1, columns, MPI_DOUBLE, up, 0, grid, requests);
-        MPI_Irecv(now + (rows + 1) * pitch + 1, columns, MPI_DOUBLE, down, 0, grid, requests + 1);
-        MPI_Irecv(now + pitch, 1, column, left, 0, grid, requests + 2);
-        MPI_Irecv(now + pitch + columns + 1, 1, column, right, 0, grid, requests + 3);
-        MPI_Isend(now + pitch + 1, columns, MPI_DOUBLE, up, 0, grid, requests + 4);
-        MPI_Isend(now + rows * pitch + 1, columns, MPI_DOUBLE, down, 0, grid, requests + 5);
-        MPI_Isend(now + pitch + 1, 1, column, left, 0, grid, requests + 6);
-        MPI_Isend(now + pitch + columns, 1, column, right, 0, grid, requests + 7);
-        MPI_Waitall(8, requests, statuses);
+        receive(now + 1, columns, MPI_DOUBLE, up, 0, comm, requests);
+        receive(now + (rows + 1) * pitch + 1, columns, MPI_DOUBLE, down, 0, comm, requests + 1);
+        receive(now + pitch, 1, column, left, 0, comm, requests + 2);
+        receive(now + pitch + columns + 1, 1, column, right, 0, comm, requests + 3);
+        send(now + pitch + 1, columns, MPI_DOUBLE, up, 0, comm, requests + 4);
+        send(now + rows * pitch + 1, columns, MPI_DOUBLE, down, 0, comm, requests + 5);
+        send(now + pitch + 1, 1, column, left, 0, comm, requests + 6);
+        send(now + pitch + columns, 1, column, right, 0, comm, requests + 7);
+        wait_for_all(8, requests, MPI_STATUSES_IGNORE);
+    };
+    auto sweep = [&] {
+        relax<<<blocks, block, 0, stream>>>(next, now, rows, columns);
+        std::swap(now, next);
+    };
+    std::function<void(int)> run = [&](int count) {
+        while (count--) sweep(), check(cudaStreamSynchronize(stream)), exchange(MPI_Irecv, MPI_Isend, MPI_Waitall, grid);
+    };
+
+#ifdef MPIX_STREAM_NULL
+    if (argc > 3 && !std::strcmp(argv[3], "graph")) {
+        MPI_Info info;
+        MPIX_Stream handle;
+        MPI_Comm in_stream;
+        MPI_Info_create(&info);
+        MPI_Info_set(info, "type", "cudaStream_t");
+        MPIX_Info_set_hex(info, "value", &stream, sizeof stream);
+        MPIX_Stream_create(info, &handle);
+        MPIX_Stream_comm_create(grid, handle, &in_stream);
+        run = [&, in_stream](int count) {
+            auto step = [&] { sweep(), exchange(MPIX_Irecv_enqueue, MPIX_Isend_enqueue, MPIX_Waitall_enqueue, in_stream); };
+            auto replay = [&](int captured, int times) {
+                cudaGraph_t graph;
+                cudaGraphExec_t executable;
+                check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+                while (captured--) step();
+                check(cudaStreamEndCapture(stream, &graph));
+                check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+                while (times--) check(cudaGraphLaunch(executable, stream));
+                check(cudaStreamSynchronize(stream));
+                check(cudaGraphExecDestroy(executable)), check(cudaGraphDestroy(graph));
+            };
+            // An even number of steps leaves the two tiles in the roles that the graph gave them.
+            replay(10, count / 10);
+            if (count % 10) replay(count % 10, 1);
+        };
     }
+#endif
+
+    run(steps / 2);
+    MPI_Barrier(grid);
+    const double started = MPI_Wtime();
+    run(steps - steps / 2);
     MPI_Barrier(grid);
     const double seconds = MPI_Wtime() - started;
 

@@ -6,11 +6,8 @@ mpirun -np 2 python torch_tensors.py
 import torch
 from mpi4py import MPI
 
-world = MPI.COMM_WORLD
-torch.cuda.set_device(world.rank % torch.cuda.device_count())
-
-# PyTorch's kernels run behind the program's back. With this hint, calls wait for them.
-comm = world.Dup(MPI.Info.Create({"rankwire_gpu_order": "default-stream"}))
+comm = MPI.COMM_WORLD
+torch.cuda.set_device(comm.rank % torch.cuda.device_count())
 
 weights = torch.full((6000, 4000), float(comm.rank + 1), device="cuda")
 comm.Bcast(weights, root=0)

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.10)
+project(halo Fortran)
+find_package(MPI REQUIRED)
+add_executable(halo halo.f90)
+target_link_libraries(halo MPI::MPI_Fortran)

@@ -1,0 +1,2 @@
+project('halo', 'fortran')
+executable('halo', 'halo.f90', dependencies: dependency('mpi', language: 'fortran'))
