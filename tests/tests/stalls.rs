@@ -127,17 +127,16 @@ fn a_stuck_job_is_left_to_its_own_watchdog() {
 }
 
 #[test]
-fn a_stall_that_a_thread_a_gpu_or_a_file_could_end_is_reported_once() {
+fn a_stall_that_a_thread_or_a_gpu_could_end_is_reported_once() {
     let on_gpu = scene("gpu-work", 2).gpu(MockGpu::Cuda, 1);
-    let mut jobs = [scene("rescue threads", 2), on_gpu, scene("file-work", 2).current_dir(scratch("stalled-file"))]
-        .map(Held::start);
+    let mut jobs = [scene("rescue threads", 2), on_gpu].map(Held::start);
     let reports = jobs.each_mut().map(Held::report);
     for report in &reports {
         assert!(report.contains("keeps waiting") && report.contains("rank 1: in MPI_Recv"), "{report}");
     }
     let ways_out = ["default stream", "RANKWIRE_GPU_ORDER=none", "rankwire_gpu_order"];
     let names_them = reports.each_ref().map(|report| ways_out.iter().all(|text| report.contains(text)));
-    assert_eq!(names_them, [false, true, false], "{reports:#?}");
+    assert_eq!(names_them, [false, true], "{reports:#?}");
     sleep(LONG);
     jobs.into_iter().for_each(Held::finishes_with_no_more_said);
 }
@@ -149,7 +148,7 @@ fn a_job_that_stalls_for_lack_of_credit_gets_more() {
 }
 
 #[test]
-fn long_waits_for_a_rank_outside_mpi_print_nothing() {
+fn long_waits_for_a_rank_outside_mpi_or_for_a_working_thread_print_nothing() {
     let unchecked = scene("rescue threads", 2).env("RANKWIRE_STALL_CHECK", "off");
     let jobs = [
         scene("relay", 3),
@@ -158,6 +157,8 @@ fn long_waits_for_a_rank_outside_mpi_print_nothing() {
         scene("passed-on", 8),
         scene("slow-parent", 1),
         scene("late-parent", 2),
+        scene("file-work", 2).current_dir(scratch("stalled-file")),
+        scene("slow-operator threads", 2),
         unchecked,
     ]
     .map(Held::start);

@@ -122,6 +122,23 @@ static void file_work(void) {
     MPI_Send(data, 1, MPI_CHAR, 1, 7, MPI_COMM_WORLD);
 }
 
+static void combine_when_told(void *in, void *inout, int *count, MPI_Datatype *type) {
+    (void)in, (void)inout, (void)count, (void)type;
+    while (getchar() != EOF) {}
+}
+
+/* The progress thread is in rank 0's operator when rank 0 comes to wait. */
+static void slow_operator(void) {
+    MPI_Op op;
+    MPI_Request request;
+    MPI_Op_create(combine_when_told, 1, &op);
+    if (rank != 0) usleep(300000);
+    MPI_Ireduce(data, data + 1, 1, MPI_CHAR, op, 0, MPI_COMM_WORLD, &request);
+    sleep(1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Op_free(&op);
+}
+
 /* Rank 0 is outside MPI until it is told. */
 static void relay(void) {
     if (rank != 0) receive(rank - 1, 7, MPI_COMM_WORLD);
@@ -287,6 +304,7 @@ int main(int argc, char **argv) {
         {"inside-finalize", inside_finalize, 1},                {"between-sessions", between_sessions, 1},
         {"cancelled", cancelled},   {"joined", joined},         {"watchdog", watchdog},       {"many", many, 1},
         {"orphan", orphan},         {"passed-on", passed_on, 1},                  {"beside-a-thread", beside_a_thread},
+        {"slow-operator", slow_operator, 1},
     };
     int provided, scene = 0;
     MPI_Init_thread(NULL, NULL, argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);

@@ -168,11 +168,7 @@ impl Tree {
         if let Some(limit) = test.time_limit {
             job = job.env("MPIEXEC_TIMEOUT", limit.as_secs().to_string());
         }
-        let mut outcome = job.run();
-        // Gigabytes of file I/O can take long enough for the report of a wait that may yet end.
-        if test.name.starts_with("io/") && outcome.stderr.starts_with("rankwire: every rank is waiting. That may yet") {
-            outcome.stderr = outcome.stderr.rsplit("turns this check off.\n").next().unwrap_or_default().into();
-        }
+        let outcome = job.run();
         let passed = match test.expected {
             Expected::NoErrors => outcome.is_clean() && outcome.stdout.trim().eq_ignore_ascii_case("No Errors"),
             Expected::Failure => !outcome.status.success() && !outcome.timed_out,

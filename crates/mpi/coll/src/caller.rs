@@ -118,7 +118,7 @@ impl Caller<'_> {
     /// Runs a callback of the program's with the global lock released.
     pub async fn unlocked(&mut self, owner: u32, callback: impl FnOnce() -> Result<()> + 'static) -> Result<()> {
         if let Self::Blocking(call) = self {
-            return call.unlocked(callback);
+            return call.working(callback);
         }
         let request = self.requests.manual(owner)?;
         self.tasks.defer(request, callback);

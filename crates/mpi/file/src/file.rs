@@ -70,7 +70,7 @@ impl File {
         let (mut disk, mut systems) = (None, Vec::new());
         for creates in [true, false] {
             let opened =
-                (is_first == creates).then(|| call.unlocked(|| Disk::open(path, mode, &hints, creates))).transpose();
+                (is_first == creates).then(|| call.working(|| Disk::open(path, mode, &hints, creates))).transpose();
             let system = opened.iter().flatten().chain(&disk).next().map_or(FileSystem::Other, Disk::file_system);
             let opened = opened.map_err(|error| failure("open", path, &error));
             let (opened, all) = parent.agree(call, opened, |_| system as u64)?;
@@ -79,7 +79,7 @@ impl File {
         let mut disk = disk.expect("each rank opens in one of the two turns");
         // Where the file system does not tell, the first rank's word for the stripe still aligns the windows.
         let own = is_first
-            .then(|| call.unlocked(|| disk.striping()))
+            .then(|| call.working(|| disk.striping()))
             .flatten()
             .unwrap_or(Striping { factor: 0, ..hints.striping });
         let [unit, factor] = parent.agree(call, Ok(()), |()| [own.unit, own.factor])?.1[0];
@@ -122,7 +122,7 @@ impl File {
     /// Not collective.
     pub fn delete(call: &mut Call, name: &OsStr) -> Result<()> {
         let path = path_of(name);
-        call.unlocked(|| std::fs::remove_file(path)).map_err(|error| failure("delete", path, &error))
+        call.working(|| std::fs::remove_file(path)).map_err(|error| failure("delete", path, &error))
     }
 
     /// The file is closed when it is dropped after this.
@@ -170,7 +170,7 @@ impl File {
         work: impl FnOnce(&Disk) -> io::Result<()>,
     ) -> Result<()> {
         let disk = &*self.shared.disk;
-        let outcome = if here { call.unlocked(|| work(disk)) } else { Ok(()) };
+        let outcome = if here { call.working(|| work(disk)) } else { Ok(()) };
         self.gather_or_fail(call, outcome.map_err(|error| self.shared.failure(action, &error)), |()| 0u8).map(drop)
     }
 
@@ -224,7 +224,7 @@ impl File {
     /// Not collective.
     pub fn size(&self, call: &mut Call) -> Result<u64> {
         let disk = &*self.shared.disk;
-        call.unlocked(|| disk.size()).map_err(|error| self.shared.failure("measure", &error))
+        call.working(|| disk.size()).map_err(|error| self.shared.failure("measure", &error))
     }
 
     pub fn set_size(&self, call: &mut Call, size: i64) -> Result<()> {
@@ -248,7 +248,7 @@ impl File {
     /// It waits for no other rank: the standard makes it collective, but programs do call it alone.
     pub fn sync(&self, call: &mut Call) -> Result<()> {
         let disk = &*self.shared.disk;
-        call.unlocked(|| disk.sync()).map_err(|error| self.shared.failure("sync", &error))
+        call.working(|| disk.sync()).map_err(|error| self.shared.failure("sync", &error))
     }
 
     pub fn is_atomic(&self) -> bool {

@@ -52,6 +52,8 @@ pub struct Engine {
     /// Blocking calls that may still end without a round of progress.
     pub(crate) calls_until_progress: u8,
     pub(crate) waker: Option<Waker>,
+    /// Each [`Working`] is a clone.
+    pub(crate) working: Rc<()>,
     pub(crate) background: Background,
     extensions: Vec<Rc<dyn Any>>,
     cpu_share: Option<CpuShare>,
@@ -79,6 +81,7 @@ impl Engine {
             events: 0,
             calls_until_progress: 0,
             waker: None,
+            working: Rc::default(),
             background: Background::default(),
             extensions: Vec::new(),
             cpu_share: None,

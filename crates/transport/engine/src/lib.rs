@@ -26,6 +26,7 @@ pub use naming::{
 pub use p2p::state::message::Message;
 pub use p2p::state::requests::Requests;
 pub use p2p::{Attempt, Mode};
+pub use progress::Working;
 pub use rankwire_gpu::Place;
 pub use rankwire_ring::Header;
 pub use report::{Finding, Findings, Path, Traffic};

@@ -4,6 +4,12 @@ use crate::engine::Engine;
 use crate::naming::{Activity, Peer};
 use crate::p2p;
 use crate::tasks::Tasks;
+use std::rc::Rc;
+
+/// While one exists, a thread is at work without the global lock, on something that ends by itself.
+pub struct Working {
+    _count: Rc<()>,
+}
 
 impl Engine {
     /// True if anything happened.
@@ -48,9 +54,18 @@ impl Engine {
     /// Whether work is in flight that no rank need help: on a GPU, on a thread, or in the network's queues.
     pub fn has_work_in_flight(&self) -> bool {
         self.waker.as_ref().is_some_and(|waker| waker.has_clones())
+            || self.is_working()
             || self.waits_for_gpu_copies()
             || !self.transport.faults.is_empty()
             || self.transport.network.as_ref().is_some_and(|network| !network.is_flushed())
+    }
+
+    pub fn begin_work(&self) -> Working {
+        Working { _count: self.working.clone() }
+    }
+
+    pub fn is_working(&self) -> bool {
+        Rc::strong_count(&self.working) > 1
     }
 
     pub fn waits_for_gpu_copies(&self) -> bool {

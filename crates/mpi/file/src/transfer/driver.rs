@@ -44,7 +44,7 @@ impl Driver<'_> {
     ) -> io::Result<T> {
         let disk = self.shared.disk.clone();
         if let Caller::Blocking(call) = &mut self.caller {
-            return call.unlocked(|| work(&disk));
+            return call.working(|| work(&disk));
         }
         let (answer, outcome) = mpsc::sync_channel(1);
         let job = Box::new(move || drop(answer.send(work(&disk))));

@@ -70,7 +70,11 @@ impl DiskWorker {
             job();
         }
         if pool.unfinished.replace(pool.unfinished.get() + 1) == 0 {
-            engine.tasks.spawn(move |engine, _| pool.complete_finished(engine));
+            let working = engine.begin_work();
+            engine.tasks.spawn(move |engine, _| {
+                let _until_the_task_ends = &working;
+                pool.complete_finished(engine)
+            });
         }
         Ok(request)
     }

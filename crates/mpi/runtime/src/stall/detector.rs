@@ -36,6 +36,8 @@ struct QuietPeriod {
     latest: Duration,
     events: u64,
     had_work: bool,
+    /// Whether a thread was at work for the library. A period lies wholly inside such work, or wholly outside.
+    is_working: bool,
     /// While another thread may yet call MPI, when to ask again whether it still may.
     threads_due: Option<Instant>,
     /// Of each thread that waits.
@@ -69,7 +71,7 @@ pub struct StallDetector {
 /// What, besides another rank, could end a wait or the job.
 #[derive(Clone, Copy)]
 struct Doubts {
-    /// Work on a GPU, a file or the network, or a timer of the program's.
+    /// Work on a GPU, a thread or the network, or a timer of the program's.
     work: bool,
     threads: bool,
 }
@@ -81,7 +83,10 @@ impl Watch for StallDetector {
         }
         self.next_survey = Instant::now() + SURVEY_EVERY;
         // The progress thread may have been busy, unseen by this wait.
-        let earlier = self.quiet.take().filter(|quiet| quiet.events == engine.events());
+        let earlier = self
+            .quiet
+            .take()
+            .filter(|quiet| quiet.events == engine.events() && quiet.is_working == engine.is_working());
         let mut quiet = earlier.unwrap_or_else(|| self.new_period(engine));
         if quiet.threads_due.is_some_and(|due| due <= Instant::now()) {
             quiet.threads_due = another_may_run().then(|| Instant::now() + THREADS_EVERY);
@@ -161,6 +166,7 @@ impl StallDetector {
             latest: since,
             events,
             had_work,
+            is_working: engine.is_working(),
             threads_due,
             dependencies: HashMap::new(),
             is_relaying: None,
@@ -199,7 +205,7 @@ impl StallDetector {
         let is_outward = !dependencies.other_jobs_peers.is_empty()
             || dependencies.list.iter().any(|dependency| dependency.suppliers.is_none());
         match () {
-            () if matches!(awaited, Awaited::Other(STARTING_JOB)) => Outlook::Progressing,
+            () if engine.is_working() || matches!(awaited, Awaited::Other(STARTING_JOB)) => Outlook::Progressing,
             () if other_jobs_peers.contains(&Outlook::Running) || other_jobs_peers.contains(&Outlook::Finalized) => {
                 Outlook::Progressing
             }

@@ -120,6 +120,12 @@ impl Call {
         self.with_lock_released(work)
     }
 
+    /// As `unlocked`, for work that waits for no rank. Other threads' waits do not count as stalls meanwhile.
+    pub fn working<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let _working = self.begin_work();
+        self.unlocked(work)
+    }
+
     #[inline]
     pub(super) fn with_lock_released<R>(&mut self, work: impl FnOnce() -> R) -> R {
         /// Takes the lock again even if `work` panics.
@@ -177,7 +183,7 @@ impl Call {
     #[cold]
     pub(super) fn run_deferred(&mut self) {
         while let Some((request, callback)) = self.tasks.deferred.pop_front() {
-            let result = self.unlocked(callback);
+            let result = self.working(callback);
             self.complete(request, result.map(|()| Status::default()));
         }
     }

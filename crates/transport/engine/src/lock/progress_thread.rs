@@ -227,8 +227,6 @@ impl Shared {
             *has_helped |= call.background.has_helped;
             call.background.is_in_thread = false;
             if call.background.allows_callbacks && !call.tasks.deferred.is_empty() {
-                // The stall check must know that something is still going on.
-                let _in_flight = call.waker();
                 call.run_deferred();
                 (moved, *has_helped) = (true, true);
             }
