@@ -34,23 +34,23 @@ pub struct Collectives {
 
 impl Collectives {
     pub fn new(comm_context: Rc<CommContext>) -> Self {
-        Self::with(comm_context.rank().0 as usize, comm_context, false, None)
+        Self::with(Participants::new(comm_context.rank().0 as usize, comm_context, None))
     }
 
-    /// For an intercommunicator.
-    pub fn between_groups(comm_context: Rc<CommContext>) -> Self {
-        Self::with(comm_context.rank().0 as usize, comm_context, true, None)
+    /// For an intercommunicator. Its messages go on `both`, which has the two groups one after the other.
+    pub fn between_groups(inter: &CommContext, both: Rc<CommContext>) -> Self {
+        Self::with(Participants::between_groups(inter, both))
     }
 
     /// For some of a context's ranks, this one included, that have no communicator yet. They count in the order
     /// given. Every operation uses `tag`, so only one may be under way at a time.
     pub fn among(comm_context: Rc<CommContext>, members: Vec<Rank>, tag: Tag) -> Self {
         let me = members.iter().position(|&rank| rank == comm_context.rank()).expect("the caller is a member");
-        Self::with(me, comm_context, false, Some((members.into(), tag)))
+        Self::with(Participants::new(me, comm_context, Some((members.into(), tag))))
     }
 
-    fn with(me: usize, comm_context: Rc<CommContext>, inter: bool, some: Option<(Box<[Rank]>, Tag)>) -> Self {
-        let ranks = Rc::new(Participants::new(me, comm_context, inter, some));
+    fn with(ranks: Participants) -> Self {
+        let ranks = Rc::new(ranks);
         Self {
             slot: AttachmentSlot::new(ranks.may_share_memory()),
             calls_before_segment: Cell::new(CALLS_BEFORE_SEGMENT),

@@ -63,7 +63,7 @@ impl<'a, 'b> Dispatch<'a, 'b> {
         let link = Link { other_path: self.link.other_path.filter(|_| !direct), ..self.link };
         let mut executor = Executor::new(self.caller, Some(link), self.operation, workspace, node);
         match self.operation.kind {
-            Kind::Broadcast(Root::Rank(root)) if !link.ranks.inter => {
+            Kind::Broadcast(root) if root != Root::Idle => {
                 self.broadcast_len = executor.broadcast(root, announced_from).await
             }
             _ => executor.run(direct).await,

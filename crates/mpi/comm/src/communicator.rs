@@ -49,8 +49,10 @@ impl Communicator {
         let contexts = CommContexts::new(engine, contexts, local, remote);
         let entry = registry::Entry::new(engine, &contexts.main);
         let owner = entry.owner();
-        let collectives =
-            if contexts.both.is_some() { Collectives::between_groups } else { Collectives::new }(contexts.main.clone());
+        let collectives = match contexts.both.clone() {
+            Some(both) => Collectives::between_groups(&contexts.main, both),
+            None => Collectives::new(contexts.main.clone()),
+        };
         let made = Self {
             contexts,
             collectives,

@@ -4,55 +4,75 @@
 //! Cost: an allgather takes `ceil(log2 n)` rounds of one message, or two where the shares wrap round, and the total is
 //! received once. An alltoall takes `ceil(log_r n)` rounds of `r - 1` messages, and most blocks move in each.
 
+use std::ops::Range;
+
 use crate::nodes::Team;
 use crate::{Plan, Span};
 
 /// `all` holds the members' shares in order, member `m`'s from byte `start(m)`; `start(n)` is its end.
 pub(crate) fn allgather(plan: &mut Plan, team: Team, all: Span, start: impl Fn(usize) -> usize) {
+    allgather_spans(plan, team, |members| [all.part(start(members.start)..start(members.end))]);
+}
+
+/// `shares` gives the spans that hold the shares of a run of members. Each is a message.
+pub(crate) fn allgather_spans<Spans: IntoIterator<Item = Span>>(
+    plan: &mut Plan,
+    team: Team,
+    shares: impl Fn(Range<usize>) -> Spans,
+) {
     let shares = |first: usize, count: usize| {
         let wrapped = (first + count).saturating_sub(team.len());
-        [all.part(start(first)..start(first + count - wrapped)), all.part(0..start(wrapped))]
+        shares(first..first + count - wrapped).into_iter().chain(shares(0..wrapped))
     };
     for distance in super::doublings(team.len()) {
         let count = distance.min(team.len() - distance);
         let (to, from) = (team.before(distance), team.after(distance));
-        shares(team.me, count).into_iter().for_each(|span| plan.send(team.ranks[to], span));
-        shares(from, count).into_iter().for_each(|span| plan.receive(team.ranks[from], span));
+        shares(team.me, count).for_each(|span| plan.send(team.ranks[to], span));
+        shares(from, count).for_each(|span| plan.receive(team.ranks[from], span));
         plan.wait();
     }
 }
 
-/// Blocks of `size` bytes, numbered by rank. Distances are written in base `radix`.
-pub(crate) fn alltoall(plan: &mut Plan, team: Team, size: usize, radix: usize) {
-    plan.bundle(size);
-    let [by_distance, outgoing, incoming] = [(); 3].map(|()| plan.reserve(team.len() * size));
-    let block = |distance: usize| by_distance.nth(distance, size);
-    (0..team.len())
-        .for_each(|distance| plan.copy(Span::input(team.ranks[team.after(distance)], size), block(distance)));
-    for unit in std::iter::successors(Some(1), |unit| Some(unit * radix)).take_while(|&unit| unit < team.len()) {
-        // The runs of blocks that have each digit, one after the other, with their places in the messages.
-        let (mut runs, mut messages, mut end) = (Vec::new(), Vec::new(), 0);
-        for hop in (unit..team.len().min(radix * unit)).step_by(unit) {
-            let start = end;
-            for first in (hop..team.len()).step_by(radix * unit) {
-                let run = by_distance.clip(first * size..(first + unit) * size);
-                runs.push((run, end..end + run.len));
-                end += run.len;
+/// All know the `size` of the block from any member to any other. Distances are written in base `radix`.
+pub(crate) fn alltoall(
+    plan: &mut Plan,
+    team: Team,
+    radix: usize,
+    size: impl Fn(usize, usize) -> usize,
+    outgoing: impl Fn(usize) -> Span,
+    incoming: impl Fn(usize) -> Span,
+) {
+    let count = team.len();
+    // By the whole distance from a block's sender to its receiver.
+    let mut held: Vec<Span> = (0..count).map(|distance| outgoing(team.after(distance))).collect();
+    for unit in std::iter::successors(Some(1), |unit| Some(unit * radix)).take_while(|&unit| unit < count) {
+        let hops = (unit..count.min(radix * unit)).step_by(unit);
+        let taking = |hop| (hop..count).step_by(radix * unit).flat_map(|first| first..count.min(first + unit));
+        let arriving = |distance: usize| {
+            let sender = team.before(distance % (radix * unit));
+            size(sender, (sender + distance) % count)
+        };
+        let received = plan.reserve(hops.clone().flat_map(taking).map(arriving).sum());
+        let sent = plan.reserve(hops.clone().flat_map(taking).map(|distance| held[distance].len).sum());
+        let (mut messages, mut sent_end, mut received_end) = (Vec::new(), 0, 0);
+        for hop in hops {
+            let (sent_start, received_start) = (sent_end, received_end);
+            for distance in taking(hop) {
+                let arrival = received.part(received_end..received_end + arriving(distance));
+                let leaving = std::mem::replace(&mut held[distance], arrival);
+                plan.copy(leaving, sent.part(sent_end..sent_end + leaving.len));
+                (sent_end, received_end) = (sent_end + leaving.len, received_end + arrival.len);
             }
-            messages.push((hop, start..end));
+            messages.push((hop, sent.part(sent_start..sent_end), received.part(received_start..received_end)));
         }
         plan.wait();
-        runs.iter().for_each(|(run, place)| plan.copy(*run, outgoing.part(place.clone())));
-        plan.wait();
-        for (hop, place) in messages {
-            plan.send(team.ranks[team.after(hop)], outgoing.part(place.clone()));
-            plan.receive(team.ranks[team.before(hop)], incoming.part(place));
+        for (hop, sent, received) in messages {
+            plan.send(team.ranks[team.after(hop)], sent);
+            plan.receive(team.ranks[team.before(hop)], received);
         }
         plan.wait();
-        runs.into_iter().for_each(|(run, place)| plan.copy(incoming.part(place), run));
+        plan.release_from(sent);
     }
-    plan.wait();
-    (0..team.len())
-        .for_each(|distance| plan.copy(block(distance), Span::output(team.ranks[team.before(distance)], size)));
+    (0..count).for_each(|distance| plan.copy(held[distance], incoming(team.before(distance))));
     plan.wait();
 }

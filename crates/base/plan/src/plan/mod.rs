@@ -167,6 +167,11 @@ impl Plan {
         Span { area: Area::Scratch, offset, len }
     }
 
+    /// Lets later rounds use the scratch of `span`, and of all that was reserved after it.
+    pub(crate) fn release_from(&mut self, span: Span) {
+        self.scratch_in_use = span.offset;
+    }
+
     /// Plans `piece` for each run of at most `size` bytes of `0..len`. All the runs share their scratch.
     pub(crate) fn in_pieces(&mut self, len: usize, size: usize, mut piece: impl FnMut(&mut Plan, Range<usize>)) {
         let in_use = self.scratch_in_use;

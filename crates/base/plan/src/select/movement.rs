@@ -115,19 +115,30 @@ impl Planner<'_> {
     pub fn alltoall(self, size: usize, room: usize) {
         let (nodes, ranks, window) = (self.nodes.count(), self.nodes.ranks(), self.thresholds.window);
         if !self.worth_bundling(size) {
-            self.alltoallv(|_| size, |_| room);
+            self.exchange(window, |_| size, |_| room);
         } else if nodes <= window && ranks.div_ceil(nodes) * ranks * size <= self.thresholds.leader_total {
             through_leaders::alltoall(self.plan, self.nodes.by_node(), self.me, size, window);
         } else {
-            bruck::alltoall(self.plan, self.nodes.by_node().everyone(self.me), size, window.min(ranks) + 1);
+            let team = self.nodes.by_node().everyone(self.me);
+            let input = |member: usize| Span::input(team.ranks[member], size);
+            let output = |member: usize| Span::output(team.ranks[member], size);
+            self.plan.bundle(size);
+            bruck::alltoall(self.plan, team, window.min(ranks) + 1, |_, _| size, input, output);
         }
     }
 
+    /// Nobody knows whether all the blocks are short, so the window widens to keep the rounds logarithmic.
     pub fn alltoallv(self, input_size: impl Fn(usize) -> usize, output_size: impl Fn(usize) -> usize) {
+        let ranks = self.nodes.ranks();
+        let window = self.thresholds.window.max(ranks.div_ceil(ranks.ilog2().max(1) as usize));
+        self.exchange(window, input_size, output_size);
+    }
+
+    fn exchange(self, window: usize, input_size: impl Fn(usize) -> usize, output_size: impl Fn(usize) -> usize) {
         direct::exchange(
             self.plan,
             self.nodes.by_run().everyone(self.me),
-            self.thresholds.window,
+            window,
             |rank| Span::input(rank, input_size(rank)),
             |rank| Span::output(rank, output_size(rank)),
         );

@@ -37,8 +37,6 @@ pub fn all(case: &Case, split: usize) {
     let &Case { root, vector, .. } = case;
     let buffers = |inputs, outputs| Buffers { inputs, outputs, shared: vec![] };
     let only = |wanted: bool, outputs| if wanted { outputs } else { vec![] };
-    let size = |process| case.uneven(process, 0);
-    let remote_blocks = |view: &View| view.remote.clone().map(|from| block(from, 0, size(from))).collect();
     let reduced =
         |view: &View, range: Range<usize>| vec![range.filter_map(|i| left_fold(view.remote.clone(), i)).collect()];
     let early = check(case, split, "inter barrier", |_, planner| {
@@ -51,24 +49,29 @@ pub fn all(case: &Case, split: usize) {
         let outputs = only(view.role != Root::Idle, vec![block(root, 0, vector.bytes)]);
         Buffers { inputs: vec![vector.bytes], outputs, shared: if view.me == root { vec![(0, 0)] } else { vec![] } }
     });
-    check(case, split, "inter gather", |view, planner| {
-        planner.gather(view.role, size(view.me), |rank| size(view.remote.start + rank));
-        buffers(vec![size(view.me)], only(view.me == root, remote_blocks(view)))
-    });
-    check(case, split, "inter scatter", |view, planner| {
-        planner.scatter(view.role, |rank| size(view.remote.start + rank), size(view.me));
-        let outputs = only(view.remote.contains(&root), vec![block(root, view.rank, size(view.me))]);
-        buffers(view.remote.clone().map(size).collect(), outputs)
-    });
-    check(case, split, "inter allgather", |view, planner| {
-        planner.allgather(size(view.me), |rank| size(view.remote.start + rank));
-        buffers(vec![size(view.me)], remote_blocks(view))
-    });
-    check(case, split, "inter alltoall", |&View { me, rank, ref remote, .. }, planner| {
-        planner.alltoall(|to| case.uneven(me, remote.start + to), |from| case.uneven(remote.start + from, me));
-        let outputs = remote.clone().map(|from| block(from, rank, case.uneven(from, me))).collect();
-        buffers(remote.clone().map(|to| case.uneven(me, to)).collect(), outputs)
-    });
+    for equal in [false, true] {
+        // Equal blocks still differ between the two groups.
+        let size = |from, to| if equal { case.uneven(usize::from(from < split), 0) } else { case.uneven(from, to) };
+        let remote_blocks = |view: &View| view.remote.clone().map(|from| block(from, 0, size(from, 0))).collect();
+        check(case, split, "inter gather", |view, planner| {
+            planner.gather(view.role, equal, size(view.me, 0), |rank| size(view.remote.start + rank, 0));
+            buffers(vec![size(view.me, 0)], only(view.me == root, remote_blocks(view)))
+        });
+        check(case, split, "inter scatter", |view, planner| {
+            planner.scatter(view.role, equal, |rank| size(root, view.remote.start + rank), size(root, view.me));
+            let outputs = only(view.remote.contains(&root), vec![block(root, view.rank, size(root, view.me))]);
+            buffers(view.remote.clone().map(|to| size(root, to)).collect(), outputs)
+        });
+        check(case, split, "inter allgather", |view, planner| {
+            planner.allgather(equal, size(view.me, 0), |rank| size(view.remote.start + rank, 0));
+            buffers(vec![size(view.me, 0)], remote_blocks(view))
+        });
+        check(case, split, "inter alltoall", |&View { me, rank, ref remote, .. }, planner| {
+            planner.alltoall(equal, |to| size(me, remote.start + to), |from| size(remote.start + from, me));
+            let outputs = remote.clone().map(|from| block(from, rank, size(from, me))).collect();
+            buffers(remote.clone().map(|to| size(me, to)).collect(), outputs)
+        });
+    }
     check(case, split, "inter reduce", |view, planner| {
         planner.reduce(view.role, vector);
         buffers(vec![vector.bytes], only(view.me == root, reduced(view, 0..vector.bytes)))

@@ -28,7 +28,7 @@ pub struct Process {
     /// Each block's place in `memory`. They overlap for `MPI_IN_PLACE`.
     pub inputs: Vec<Range<usize>>,
     pub outputs: Vec<Range<usize>>,
-    /// Added to a rank in a step to give a process: not zero for one side of an intercommunicator.
+    /// Added to a rank in a step, round the ring, to give a process: not zero for one side of an intercommunicator.
     pub peer_base: usize,
     /// The processes of its node, in order.
     pub node: Vec<usize>,
@@ -121,12 +121,12 @@ impl Machine<'_> {
         process.assert_no_race(&round);
         process.next_step += round.len();
         process.unfinished = round.len();
-        let base = process.peer_base;
+        let (base, count) = (process.peer_base, self.processes.len());
         for step in round {
             let process = &mut self.processes[me];
             match step {
-                Step::Send { to, span } => self.offer(me, base + to, true, span),
-                Step::Receive { from, span } => self.offer(base + from, me, false, span),
+                Step::Send { to, span } => self.offer(me, (base + to) % count, true, span),
+                Step::Receive { from, span } => self.offer((base + from) % count, me, false, span),
                 Step::Copy { from, to } => {
                     process.write(to, &process.read(from));
                     self.finish_step(me);

@@ -63,6 +63,9 @@ fn between_two_groups() {
             inter::all(&Case::new((100 * ranks + split) as u64, ranks), split);
         }
     }
+    for (seed, split) in (0..24).zip([1, 2, 50, 97, 99, 33].into_iter().cycle()) {
+        inter::all(&Case::new(seed, 100), split);
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub fn told(ranks: &Participants, error: &Error) -> Error {
 #[cold]
 pub fn abort(engine: &mut Engine, ranks: &Rc<Participants>, id: CallId, told: &Error) {
     let tag = id.tag_with(Mark::error(told.class(), true, id.lap()));
-    for member in (0..ranks.peers).filter(|&member| ranks.inter || member != ranks.me) {
+    for member in ranks.others() {
         engine.send_error(ranks.comm_context.collective(), ranks.rank(member), tag, told.message());
     }
     if id.is_blocking() {

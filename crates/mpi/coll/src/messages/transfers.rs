@@ -183,7 +183,7 @@ impl Transfers {
             (Some(error), None) if mark == id.mark => ((error, false), is_truncated && room > self.exact_above),
             (error, _) => {
                 let is_data = !mark.is_setting_up() && !id.mark.is_setting_up();
-                let theirs = Claim::of_rank(from, mark, Some(status.len).filter(|_| is_data));
+                let theirs = Claim::of_rank(ranks.in_own_group(from), mark, Some(status.len).filter(|_| is_data));
                 let found = Claim::of_rank(ranks.me, id.mark, Some(room)).against(&theirs, ranks.peers);
                 // Only the engine's error has the length of a message that did not fit.
                 let says_more = is_data && is_truncated && found.class() == ErrorClass::Count;

@@ -5,15 +5,17 @@
 
 use super::executor::{Executor, Payload};
 use super::planning;
+use crate::arguments::Root;
 use crate::arguments::operation::broadcast_too_long;
 use crate::memory::Memory;
 
 impl Executor<'_, '_> {
     /// The root announces a length of `announced_from` or more in any case. Returns the length if it did.
-    pub async fn broadcast(&mut self, root: usize, announced_from: usize) -> Option<usize> {
+    pub async fn broadcast(&mut self, root: Root, announced_from: usize) -> Option<usize> {
         let ranks = self.link?.ranks;
-        let (is_root, room) = (ranks.me == root, self.operation.output.size(0));
-        let longest = planning::longest_whole_broadcast(ranks);
+        let (is_root, room) =
+            (root == if ranks.inter { Root::Me } else { Root::Rank(ranks.me) }, self.operation.output.size(0));
+        let longest = planning::longest_whole_broadcast(ranks, root);
         let announces = is_root && (room > longest || room >= announced_from);
         let transfers = &mut self.workspace.transfers;
         (transfers.exact_above, transfers.last_len) = (u64::MAX, if announces { 0 } else { u64::MAX });
@@ -33,14 +35,16 @@ impl Executor<'_, '_> {
         }
 
         let sent = usize::from_ne_bytes(length);
-        if sent > room {
+        if let Root::Rank(root) = root
+            && sent > room
+        {
             self.workspace.transfers.note(Err(broadcast_too_long(root, sent, room)));
         }
         self.run_broadcast(root, sent, Payload::Data).await;
         Some(sent)
     }
 
-    async fn run_broadcast(&mut self, root: usize, len: usize, payload: Payload) {
+    async fn run_broadcast(&mut self, root: Root, len: usize, payload: Payload) {
         let Some(link) = self.link else { return };
         planning::broadcast(&mut self.workspace.plan, self.caller, link.ranks, self.node.is_some(), root, len);
         self.payload = payload;

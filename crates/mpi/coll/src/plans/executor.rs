@@ -66,7 +66,7 @@ impl<'a, 'b> Executor<'a, 'b> {
         Self { caller, link, operation, workspace, node, payload: Payload::Data, is_doomed: false }
     }
 
-    /// Runs any operation but a broadcast within a group. With `direct`, every block on one node goes straight to its
+    /// Runs any operation but a broadcast. With `direct`, every block on one node goes straight to its
     /// rank, so ranks may differ in their lengths. After an error the plan still runs, to tell the other ranks.
     pub async fn run(&mut self, direct: bool) {
         self.prepare(direct);

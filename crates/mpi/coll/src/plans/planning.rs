@@ -36,15 +36,26 @@ pub fn plan(
 }
 
 #[inline(always)]
-pub fn broadcast(plan: &mut Plan, engine: &Engine, ranks: &Participants, has_segment: bool, root: usize, bytes: usize) {
+pub fn broadcast(plan: &mut Plan, engine: &Engine, ranks: &Participants, has_segment: bool, root: Root, bytes: usize) {
     plan.clear();
-    Planner { plan, nodes: ranks.nodes(engine), me: ranks.me, has_segment, thresholds: &PLANS }.broadcast(root, bytes);
+    match root {
+        Root::Rank(root) if !ranks.inter => {
+            Planner { plan, nodes: ranks.nodes(engine), me: ranks.me, has_segment, thresholds: &PLANS }
+                .broadcast(root, bytes)
+        }
+        _ => inter_planner(plan, ranks).broadcast(root, bytes),
+    }
 }
 
 /// The longest broadcast that is one message down the usual tree.
 #[inline(always)]
-pub fn longest_whole_broadcast(ranks: &Participants) -> usize {
-    if ranks.peers > 2 { PLANS.broadcast_piece } else { usize::MAX }
+pub fn longest_whole_broadcast(ranks: &Participants, root: Root) -> usize {
+    let receivers = match root {
+        _ if !ranks.inter => ranks.peers - 1,
+        Root::Me => ranks.peers,
+        _ => ranks.members() - ranks.peers,
+    };
+    if receivers > 1 { PLANS.broadcast_piece } else { usize::MAX }
 }
 
 /// A number below 16, for the mark: it stands for the sizes that the ranks' plans rest on, and that the lengths of
@@ -61,7 +72,7 @@ pub fn digest(plan: &Plan, ranks: &Participants, operation: &Operation) -> u16 {
     let sizes = match operation.name() {
         Name::ReduceScatter if !ranks.inter => weighted(&operation.input),
         _ if operation.operator.is_some() => operation.reduced_bytes() + 5 * operation.root(ranks),
-        _ if plan.bundled_block().is_none() => return 0,
+        _ if ranks.inter || plan.bundled_block().is_none() => return 0,
         Name::Allgather => weighted(&operation.output),
         _ => 0,
     };
@@ -120,19 +131,24 @@ fn detach_input(plan: &mut Plan, ranks: &Participants, operation: &Operation) {
     }
 }
 
+fn inter_planner<'a>(plan: &'a mut Plan, ranks: &Participants) -> InterPlanner<'a> {
+    let local_size = ranks.members() - ranks.peers;
+    InterPlanner { plan, me: ranks.me, remote_size: ranks.peers, local_size, thresholds: &PLANS }
+}
+
 #[inline(never)]
 fn between_groups(plan: &mut Plan, ranks: &Participants, operation: &Operation) {
     let Operation { kind, input, output, .. } = operation;
     let (input_size, output_size) = (|block| input.size(block), |block| output.size(block));
-    let local_size = ranks.comm_context.local().size() as usize;
-    let planner = InterPlanner { plan, me: ranks.me, remote_size: ranks.peers, local_size, thresholds: &PLANS };
+    let planner = inter_planner(plan, ranks);
+    let (local_size, equal) = (planner.local_size, matches!(output, Blocks::Equal { .. }));
     match *kind {
         Kind::Barrier => planner.barrier(),
         Kind::Broadcast(root) => planner.broadcast(root, output_size(0)),
-        Kind::Gather { root, .. } => planner.gather(root, input_size(0), output_size),
-        Kind::Scatter { root, .. } => planner.scatter(root, input_size, output_size(0)),
-        Kind::Allgather => planner.allgather(input_size(0), output_size),
-        Kind::Alltoall => planner.alltoall(input_size, output_size),
+        Kind::Gather { root, equal } => planner.gather(root, equal, input_size(0), output_size),
+        Kind::Scatter { root, equal } => planner.scatter(root, equal, input_size, output_size(0)),
+        Kind::Allgather => planner.allgather(equal, input_size(0), output_size),
+        Kind::Alltoall => planner.alltoall(equal, input_size, output_size),
         Kind::Reduce(root) => planner.reduce(root, vector(operation)),
         Kind::Allreduce => planner.allreduce(vector(operation)),
         Kind::ReduceScatter => planner.reduce_scatter(vector(operation), &starts(input, local_size)),
