@@ -92,6 +92,21 @@ impl Communicator {
         })
     }
 
+    /// As [`reduce_scatter`](Self::reduce_scatter), with `counts[r]` elements of the result for rank `r`.
+    pub fn reduce_scatterv<T: Element>(
+        &self,
+        input: &(impl Buffer<Element = T> + ?Sized),
+        counts: &[usize],
+        output: &mut (impl BufferMut<Element = T> + ?Sized),
+        op: impl Reduction<T>,
+    ) -> Result<()> {
+        self.run("reduce_scatterv", input, output, |call, ranks, input, output| {
+            let input = self.counted::<T>(input, counts, Some(&output), "input")?;
+            let operation = Operation::reduce_scatter(op.operator(call)?, self.rank(), input, Some(output));
+            ranks.run(call, operation)
+        })
+    }
+
     /// Puts all ranks' equally long `input` end to end in the root's `output`.
     pub fn gather<T: Element>(
         &self,
@@ -239,7 +254,7 @@ impl Communicator {
     }
 
     /// One block of `counts[r]` elements for each rank. This rank's must be as long as `own`.
-    fn counted<T: Element>(
+    pub(crate) fn counted<T: Element>(
         &self,
         all: engine::Buffer,
         counts: &[usize],

@@ -150,6 +150,20 @@ impl InStream {
         })
     }
 
+    /// As [`reduce_scatter`](Self::reduce_scatter), with `counts[r]` elements of the result for rank `r`.
+    pub fn reduce_scatterv<T: Number>(
+        &self,
+        input: &(impl Buffer<Element = T> + ?Sized),
+        counts: &[usize],
+        output: &mut (impl BufferMut<Element = T> + ?Sized),
+        op: Op,
+    ) -> Result<()> {
+        self.enqueue("reduce_scatterv", input, output, |call, input, output| {
+            let input = self.ranks.counted::<T>(input, counts, Some(&output), "input")?;
+            Ok(Operation::reduce_scatter(operator::<T>(op, call)?, self.ranks.rank(), input, Some(output)))
+        })
+    }
+
     /// Puts all ranks' equally long `input` end to end in every rank's `output`.
     pub fn allgather<T: Element>(
         &self,
@@ -158,6 +172,19 @@ impl InStream {
     ) -> Result<()> {
         self.enqueue("allgather", input, output, |_, input, output| {
             let output = self.ranks.equal::<T>(output, input.len(), "output")?;
+            Ok(Operation::allgather(self.ranks.rank(), Some(input), output))
+        })
+    }
+
+    /// As [`allgather`](Self::allgather), with `counts[r]` elements from rank `r`.
+    pub fn allgatherv<T: Element>(
+        &self,
+        input: &(impl Buffer<Element = T> + ?Sized),
+        output: &mut (impl BufferMut<Element = T> + ?Sized),
+        counts: &[usize],
+    ) -> Result<()> {
+        self.enqueue("allgatherv", input, output, |_, input, output| {
+            let output = self.ranks.counted::<T>(output, counts, Some(&input), "output")?;
             Ok(Operation::allgather(self.ranks.rank(), Some(input), output))
         })
     }
@@ -171,6 +198,20 @@ impl InStream {
         self.enqueue("alltoall", input, output, |_, input, output| {
             let [input, output] = self.ranks.shares::<T>(input, output)?;
             Ok(Operation::alltoall(Some(input), output))
+        })
+    }
+
+    /// As [`alltoall`](Self::alltoall), with `input_counts[r]` elements for rank `r` and `output_counts[r]` from it.
+    pub fn alltoallv<T: Element>(
+        &self,
+        input: &(impl Buffer<Element = T> + ?Sized),
+        input_counts: &[usize],
+        output: &mut (impl BufferMut<Element = T> + ?Sized),
+        output_counts: &[usize],
+    ) -> Result<()> {
+        self.enqueue("alltoallv", input, output, |_, input, output| {
+            let input = self.ranks.counted::<T>(input, input_counts, None, "input")?;
+            Ok(Operation::alltoall(Some(input), self.ranks.counted::<T>(output, output_counts, None, "output")?))
         })
     }
 

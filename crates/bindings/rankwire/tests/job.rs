@@ -286,6 +286,27 @@ fn threads(comm: &Communicator) -> Result<()> {
     })
 }
 
+/// Rank `r` has blocks of `r + 1` elements.
+fn varying_blocks_in_a_stream(comm: &Communicator, stream: &rankwire::InStream) -> Result<()> {
+    let (me, size) = (comm.rank(), comm.size());
+    let counts: Vec<usize> = (1..=size).collect();
+    let owners: Vec<u32> = (0..size).flat_map(|rank| vec![rank as u32; rank + 1]).collect();
+    let unset = |len| DeviceBuffer::from_slice(0, &vec![u32::MAX; len]);
+    let (own, mut all) = (DeviceBuffer::from_slice(0, &vec![me as u32; me + 1])?, unset(owners.len())?);
+    let (mut returned, mut sums) = (unset(size * (me + 1))?, unset(me + 1)?);
+    stream.allgatherv(&own, &mut all, &counts)?;
+    stream.alltoallv(&all, &counts, &mut returned, &vec![me + 1; size])?;
+    stream.reduce_scatterv(&all, &counts, &mut sums, Op::Sum)?;
+    assert_eq!(all.to_vec()?, owners);
+    assert_eq!(returned.to_vec()?, vec![me as u32; size * (me + 1)]);
+    assert_eq!(sums.to_vec()?, vec![(me * size) as u32; me + 1]);
+    let mut on_host = vec![0; me + 1];
+    comm.reduce_scatterv(&owners, &counts, &mut on_host, Op::Sum)?;
+    assert_eq!(on_host, sums.to_vec()?);
+    assert_eq!(stream.allgatherv(&own, &mut all, &counts[1..]).map_err(|error| error.class()), Err(ErrorClass::Count));
+    Ok(())
+}
+
 #[allow(unsafe_code)]
 fn gpu_buffers(comm: &Communicator) -> Result<()> {
     if !has_argument("gpu") {
@@ -311,6 +332,7 @@ fn gpu_buffers(comm: &Communicator) -> Result<()> {
     stream.receive(second, previous, 0).and(stream.send(first, next, 0)).and(stream.wait())?;
     stream.allreduce(second, third, Op::Max)?;
     assert_eq!(chained.to_vec()?, expected);
+    varying_blocks_in_a_stream(comm, &stream)?;
 
     // One rank does the GPU's work for all, and must not take its own length for theirs.
     let (warm, len) = (with_board(comm)?, if comm.rank() == 0 { 60_000 } else { 20_000 });
