@@ -72,7 +72,7 @@ fn a_session_needs_only_the_ranks_that_it_talks_to(layout: Layout) {
 fn a_signal_handler_can_abort_whatever_is_held() {
     let program = Build::new("tests/c/launch/abort_in_handler.c");
     for mpi in [Mpi::rankwire(), Mpi::rankwire_abi()] {
-        for held in ["gate", "shared-gate", "gate-elsewhere", "output", "allocator"] {
+        for held in ["lock", "shared-lock", "lock-elsewhere", "output", "allocator"] {
             let outcome = Job::built(&program, &mpi).arg(held).ranks(2).deadline(Duration::from_secs(30)).run();
             assert!(outcome.status.code() == Some(7) && outcome.stdout.starts_with("last words"), "{outcome}");
             assert!(outcome.stderr.starts_with("rank 0: MPI_Abort was called with the code 7\n"), "{outcome}");

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 static MPI_Comm duplicate;
-static volatile sig_atomic_t allocator_is_held, gate_is_held_elsewhere;
+static volatile sig_atomic_t allocator_is_held, lock_is_held_elsewhere;
 static _Thread_local int is_helper;
 
 /* As the real ones do when a signal has interrupted them. */
@@ -24,13 +24,13 @@ static void give_up(int number) {
     char host[MPI_MAX_PROCESSOR_NAME];
     int started, ended, own, count, length, in_duplicate = rank;
     if (is_helper)
-        for (gate_is_held_elsewhere = 1;;) sleep(1);
+        for (lock_is_held_elsewhere = 1;;) sleep(1);
     MPI_Initialized(&started);
     MPI_Finalized(&ended);
     MPI_Comm_rank(MPI_COMM_WORLD, &own);
     MPI_Comm_size(MPI_COMM_WORLD, &count);
     MPI_Get_processor_name(host, &length);
-    if (!gate_is_held_elsewhere) MPI_Comm_rank(duplicate, &in_duplicate);
+    if (!lock_is_held_elsewhere) MPI_Comm_rank(duplicate, &in_duplicate);
     int is_right = started && !ended && own == rank && count == size && in_duplicate == rank && length > 0 && MPI_Wtime() > 0;
     MPI_Abort(MPI_COMM_WORLD, is_right && number != 0 ? 7 : 8);
 }
@@ -68,10 +68,10 @@ int main(int argc, char **argv) {
     if (rank != 0) MPI_Barrier(MPI_COMM_WORLD);
     printf("last words");
 #define IS(name) (strcmp(argv[1], name) == 0)
-    if (IS("gate")) fault_inside_mpi();
-    if (IS("shared-gate")) pthread_create(&thread, NULL, call_once, NULL), pthread_join(thread, NULL), fault_inside_mpi();
-    if (IS("gate-elsewhere"))
-        for (pthread_create(&thread, NULL, stay_inside_mpi, NULL); !gate_is_held_elsewhere;) usleep(1000);
+    if (IS("lock")) fault_inside_mpi();
+    if (IS("shared-lock")) pthread_create(&thread, NULL, call_once, NULL), pthread_join(thread, NULL), fault_inside_mpi();
+    if (IS("lock-elsewhere"))
+        for (pthread_create(&thread, NULL, stay_inside_mpi, NULL); !lock_is_held_elsewhere;) usleep(1000);
     if (IS("output")) fflush(stdout), pthread_create(&thread, NULL, lock_output, NULL), pthread_join(thread, NULL);
     allocator_is_held = IS("allocator");
     raise(SIGTERM);

@@ -22,7 +22,7 @@ pub enum Word {
     Answer = 392,
     Completions = 400,
     /// What a stream waits for where ranks take turns on a GPU.
-    Gate = 448,
+    AllComplete = 448,
     Request = 512,
     Finished = 576,
     Failure = 584,

@@ -76,8 +76,8 @@ pub enum Action {
     Copy,
     /// Runs when it is waited for.
     Collective(Box<(Rc<Communicator>, Operation)>),
-    /// Opens the gate when these jobs are complete.
-    Gate(Vec<u32>),
+    /// Sets the word that the stream waits for when these jobs are complete.
+    WaitAll(Vec<u32>),
 }
 
 pub struct Job {
@@ -116,7 +116,8 @@ pub struct Jobs {
     table: RefCell<BTreeMap<u32, Rc<Job>>>,
     last_id: Cell<u32>,
     active: RefCell<Vec<(Rc<Job>, RequestId)>>,
-    gate: RefCell<Vec<u32>>,
+    /// The jobs of a `WaitAll` that are not yet complete.
+    awaited: RefCell<Vec<u32>>,
     errors: RefCell<Vec<Error>>,
     pub on_error: ErrorHandler,
 }
@@ -132,8 +133,8 @@ mod request {
 
 impl Jobs {
     pub fn new(group: Rc<Group>, context: Rc<CommContext>, on_error: ErrorHandler) -> Self {
-        let (table, last_id, active, gate, errors) = Default::default();
-        Self { group, context, table, last_id, active, gate, errors, on_error }
+        let (table, last_id, active, awaited, errors) = Default::default();
+        Self { group, context, table, last_id, active, awaited, errors, on_error }
     }
 
     pub fn add(&self, job: Job) -> u32 {
@@ -178,7 +179,7 @@ impl Jobs {
         }
         let moved = self.has_active() && call.progress();
         self.reap(call);
-        self.open_gate(call);
+        self.signal_if_all_complete(call);
         has_request || moved
     }
 
@@ -229,9 +230,9 @@ impl Jobs {
                 }
                 self.active.borrow_mut().push((job, request));
             }
-            Action::Gate(ref jobs) => {
-                control.set(Word::Gate, 0);
-                self.gate.borrow_mut().clone_from(jobs);
+            Action::WaitAll(ref jobs) => {
+                control.set(Word::AllComplete, 0);
+                self.awaited.borrow_mut().clone_from(jobs);
             }
             Action::Copy | Action::Collective(_) => {}
         }
@@ -272,20 +273,20 @@ impl Jobs {
             job.outcome.replace(match &job.action {
                 Action::Message(_) => None,
                 Action::Collective(both) => Some(both.0.collectives().run(call, &both.1).map(|()| status)),
-                Action::Copy | Action::Gate(_) => Some(Ok(status)),
+                Action::Copy | Action::WaitAll(_) => Some(Ok(status)),
             });
         }
         job.outcome.borrow().is_some()
     }
 
-    fn open_gate(&self, call: &mut Call) {
-        let mut jobs = self.gate.take();
-        let is_closed = !jobs.is_empty();
+    fn signal_if_all_complete(&self, call: &mut Call) {
+        let mut jobs = self.awaited.take();
+        let is_waiting = !jobs.is_empty();
         jobs.retain(|&id| !self.is_complete(call, &self.get(id)));
-        if is_closed && jobs.is_empty() {
-            self.group.control.set(Word::Gate, 1);
+        if is_waiting && jobs.is_empty() {
+            self.group.control.set(Word::AllComplete, 1);
         }
-        self.gate.replace(jobs);
+        self.awaited.replace(jobs);
     }
 
     fn poll(&self, call: &mut Call, job: &Job) -> Result<u64> {

@@ -167,7 +167,7 @@ fn await_work(
         let has_failed = others.iter().any(|other| other.get(Word::Flags) & STOP != 0);
         if has_failed || death_seen_at.is_some_and(|seen_at| seen_at.elapsed() > LAUNCHERS_TURN) {
             control.set_flag(STOP);
-            control.set(Word::Gate, 1);
+            control.set(Word::AllComplete, 1);
         }
         let last = launches.last.load(SeqCst);
         if last != seen.0 {

@@ -141,9 +141,9 @@ impl Queue {
         let waits: Vec<_> =
             awaited.map(|&transfer| Transfer { flags: transfer.flags | Transfer::STARTED, ..transfer }).collect();
         // A kernel that waited for another process would hold up that process until its own turn was over.
-        let gate = (takes_turns && !waits.is_empty()).then(|| {
+        let wait_all = (takes_turns && !waits.is_empty()).then(|| {
             let job = self.jobs().add(Job::new(
-                Action::Gate(waits.iter().map(|wait| wait.job).collect()),
+                Action::WaitAll(waits.iter().map(|wait| wait.job).collect()),
                 Buffer::EMPTY,
                 false,
             ));
@@ -151,11 +151,12 @@ impl Queue {
             job
         });
         starts.chunks(MAX_TRANSFERS).try_for_each(|part| self.launch_transfers(engine, part, is_captured))?;
-        if let Some(gate) = gate {
-            self.retire(gate, is_captured);
+        if let Some(wait_all) = wait_all {
+            self.retire(wait_all, is_captured);
             // SAFETY: the control block stays pinned. Where streams cannot wait, the next kernel does.
-            let _ =
-                unsafe { self.stream.wait_for_word(self.group().arguments.own_control as usize + Word::Gate as usize) };
+            let _ = unsafe {
+                self.stream.wait_for_word(self.group().arguments.own_control as usize + Word::AllComplete as usize)
+            };
         }
         waits.chunks(MAX_TRANSFERS).try_for_each(|part| self.launch_transfers(engine, part, is_captured))
     }
