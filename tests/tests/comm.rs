@@ -1,6 +1,6 @@
 //! Groups, communicators, topologies, sessions and other jobs.
 
-use rankwire_tests::{Job, Suite, scratch};
+use rankwire_tests::{Build, Job, Mpi, Suite, scratch};
 
 #[test]
 fn programs() {
@@ -47,4 +47,27 @@ fn jobs_meet_by_a_name_that_goes_with_its_publisher() {
 fn mpi4py_futures_runs_its_workers() {
     assert_eq!(Job::python("tests/python/futures.py").ranks(1).succeeds(), "2470\n2470\n");
     assert_eq!(Job::python("tests/python/futures.py").succeeds(), "2470\n2470\n");
+}
+
+/// On hosts that a script stands in for, which names each in `HOST`.
+fn on_stand_in_hosts(job: Job, name: &str) -> Job {
+    let folder = scratch(name);
+    std::fs::write(folder.join("agent"), "HOST=$1 exec sh -c \"$2\"").unwrap();
+    job.flags(["--launcher-exec", "sh agent"]).current_dir(folder)
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn spawned_jobs_take_free_slots_and_give_them_back() {
+    let job = Job::c("tests/c/comm/spawn_slots.c").ranks(2).flags(["-H", "a:2,b:2,c:2,d:2"]);
+    on_stand_in_hosts(job, "spawn-slots").succeeds();
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn on_64_hosts_no_step_goes_through_one_process() {
+    let program = Build::new("tests/c/comm/many_hosts.c").flags(["-rdynamic"]);
+    let job = Job::built(&program, &Mpi::rankwire()).arg("pid").ranks(64);
+    let job = job.flags(["-hosts-group", "h[1-64]", "--report-pid", "pid"]).env("RANKWIRE_HOST_TIMEOUT", "120");
+    print!("{}", on_stand_in_hosts(job.env("UCX_TLS", "tcp").env("UCX_NET_DEVICES", "lo"), "many-hosts").succeeds());
 }

@@ -4,6 +4,7 @@
 //! socket of its own attached, and gets all that it needs in one reply on that socket. The inherited one stays clean
 //! for the next program that the rank runs.
 
+use crate::spawn::{SlotRequest, Slots, from_word, to_word};
 use crate::wire::Line;
 use crate::{PmiError, Result};
 
@@ -103,6 +104,8 @@ pub enum Request {
     },
     /// Asks for a description of the job and this node's shared memory, without joining.
     Inspect,
+    /// Asks for slots for a spawned job, without joining. They are given back when the connection closes.
+    Lease(SlotRequest),
     Maxes,
     AppNum,
     StoreName,
@@ -138,6 +141,10 @@ impl Request {
             "init" => Self::Init,
             "rankwire_join" => Self::Join { rank: line.require("rank")? },
             "rankwire_inspect" => Self::Inspect,
+            "rankwire_lease" => Self::Lease(
+                from_word(&line.require::<String>("request")?)
+                    .ok_or_else(|| PmiError(format!("the PMI message {line} has no valid request")))?,
+            ),
             "get_maxes" => Self::Maxes,
             "get_appnum" => Self::AppNum,
             "get_my_kvsname" => Self::StoreName,
@@ -195,6 +202,7 @@ pub enum Reply<'a> {
     Alone,
     /// Another process is this rank at present.
     Taken,
+    Leased(Slots),
     /// The file is attached.
     Profile,
     Maxes,
@@ -216,6 +224,7 @@ impl Reply<'_> {
                  universe={universe_size} mapping={mapping} program={}",
                 hex::encode(program)
             ),
+            Self::Leased(slots) => format!("rankwire_leased slots={}", to_word(slots)),
             Self::Alone => "rankwire_alone".into(),
             Self::Profile => "rankwire_profile_file".into(),
             Self::Taken => "rankwire_taken".into(),

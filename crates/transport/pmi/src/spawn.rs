@@ -1,7 +1,11 @@
-//! What a rank that spawns a job gives to `rankwire spawn`, on its standard input.
+//! What a rank that spawns a job gives to `rankwire spawn`, on its standard input, and how that gets its slots.
 
+use crate::connection::Connection;
+use crate::protocol::LaunchInfo;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
+use std::time::Duration;
 
 /// The hidden subcommand of `rankwire`.
 pub const SUBCOMMAND: &str = "spawn";
@@ -45,4 +49,44 @@ impl SpawnRequest {
         let (version, request): (u32, _) = postcard::from_bytes(bytes).ok()?;
         (version == crate::protocol::VERSION).then_some(request)
     }
+}
+
+/// Hosts, each with a number of its slots.
+pub type Slots = Vec<(String, u32)>;
+
+/// What a spawned job asks of the launcher of the job that spawns it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SlotRequest {
+    Any(u32),
+    /// For ranks whose hosts the program has named.
+    These(Slots),
+}
+
+/// Slots that count as taken until this is dropped, or its process ends.
+pub struct SlotLease {
+    pub slots: Slots,
+    _connection: Connection,
+}
+
+impl SlotLease {
+    /// Well below the time after which a launcher that waits for it would count as lost.
+    const TIMEOUT: Duration = Duration::from_secs(5);
+
+    /// Asks the launcher of the rank that started this process. `None` if that cannot be reached, or has no slots.
+    pub fn take(request: &SlotRequest) -> Option<Self> {
+        let launch_info = LaunchInfo::decode(&std::env::var(LaunchInfo::VARIABLE).ok()?).ok()?;
+        let connection = Connection::to_own_socket(&launch_info.socket).ok()?;
+        let request = format!("cmd=rankwire_lease request={}", to_word(request));
+        let reply = connection.call(&request, "rankwire_leased", Some(Self::TIMEOUT)).ok()?;
+        let slots: Slots = from_word(reply.field("slots")?)?;
+        (!slots.is_empty()).then_some(Self { slots, _connection: connection })
+    }
+}
+
+pub(crate) fn to_word(value: &impl Serialize) -> String {
+    hex::encode(postcard::to_stdvec(value).expect("slots are plain data"))
+}
+
+pub(crate) fn from_word<T: DeserializeOwned>(word: &str) -> Option<T> {
+    postcard::from_bytes(&hex::decode(word).ok()?).ok()
 }

@@ -1,6 +1,7 @@
 //! What the launcher of a job and its daemons say to each other.
 
 use crate::binding::{Binding, Slot};
+use rankwire_pmi::spawn::{SlotRequest, Slots};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -8,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// Both ends must be the same release and speak the same messages.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
 
 /// One of the programs in `mpirun a : b`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +123,13 @@ pub struct Failure {
 /// Which of the MPI programs that each rank runs in turn, from 0. Each has its own store and shared memory.
 pub type Round = u32;
 
+/// The launcher of a spawned job, as a client of a node's daemon.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lessee {
+    pub node: u32,
+    pub client: u64,
+}
+
 /// When the ranks are killed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deadline {
@@ -145,6 +153,7 @@ pub enum ToDaemon {
     Input(u32, Vec<u8>),
     /// A node may send this many more bytes of output.
     Credit(u32, usize),
+    Leased(Lessee, Slots),
     /// Passes a signal on, unless the ranks have had it from the terminal.
     Signal {
         number: i32,
@@ -179,6 +188,8 @@ pub enum ToLauncher {
         rank: u32,
         round: Option<Round>,
     },
+    Lease(Lessee, SlotRequest),
+    LeaseEnded(Lessee),
     /// A rank's exit status, as a shell would give it.
     Status(u32, u8),
     /// A rank exited outside MPI. A failure here does not end the job.

@@ -13,6 +13,7 @@ use crate::control::{
 use crate::poll::{Poll, is_due};
 use crate::system::{self, ENDING_SIGNALS, Signals};
 use rankwire_pmi::Cause;
+use rankwire_pmi::protocol::Reply;
 use rankwire_profile::{Log, Record};
 use rankwire_runtime::NodeEvent;
 use rustix::event::PollFlags;
@@ -186,6 +187,7 @@ impl Daemon<'_> {
                 ToDaemon::Update(update) => self.pmi.values.learn(update),
                 ToDaemon::Input(_, bytes) => self.streams.offer_input(bytes),
                 ToDaemon::Credit(_, bytes) => self.streams.grant(bytes),
+                ToDaemon::Leased(lessee, slots) => self.pmi.clients.reply(lessee.client, &Reply::Leased(slots), None),
                 ToDaemon::Signal { number, delivered } => self.pass_on(number, delivered),
                 ToDaemon::End(deadline) => self.end_by(deadline),
                 ToDaemon::RankEnded(round) => self.pmi.post(NodeEvent::ExitAnywhere, round),

@@ -3,14 +3,14 @@
 use super::clients::{ClientId, Clients, Input, Ready};
 use super::ranks::MpiState;
 use super::store::{NodeStore, Values};
-use crate::control::{Assignment, ControlChannel, Round, ToLauncher};
+use crate::control::{Assignment, ControlChannel, Lessee, Round, ToLauncher};
 use rankwire_os::memory::SharedFile;
 use rankwire_os::process::peer_process;
 use rankwire_pmi::protocol::{HOST_KEY, JobInfo, Reply, Request, Usage, socket_name};
 use rankwire_pmi::{Cause, exit_code, mapping, process_tree};
 use rankwire_runtime::NodeEvent;
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -48,6 +48,8 @@ pub struct PmiServer<'a> {
     members: Vec<LocalRank>,
     stores: BTreeMap<Round, NodeStore>,
     pub values: Values,
+    /// The clients that hold slots.
+    lessees: HashSet<ClientId>,
     /// Whether descriptors are too few to keep a rank's inherited socket once it has its own.
     is_short_of_files: bool,
     pub faults: Vec<RankFault>,
@@ -71,6 +73,7 @@ impl<'a> PmiServer<'a> {
             members: Vec::new(),
             stores: BTreeMap::new(),
             values: Values::default(),
+            lessees: HashSet::new(),
             is_short_of_files,
             faults: Vec::new(),
             first_foreign: None,
@@ -168,7 +171,12 @@ impl<'a> PmiServer<'a> {
         while let Some(client) = self.clients.open.get_mut(&id) {
             let answered = match client.read_request() {
                 Input::Nothing => return,
-                Input::Closed => return self.disconnect(id),
+                Input::Closed => {
+                    if self.lessees.remove(&id) {
+                        control.send(&ToLauncher::LeaseEnded(Lessee { node: self.assignment.node, client: id }));
+                    }
+                    return self.disconnect(id);
+                }
                 Input::Request(request, attached) => {
                     request.and_then(|request| self.answer(id, request, attached, control))
                 }
@@ -226,7 +234,11 @@ impl<'a> PmiServer<'a> {
                 self.clients.reply(id, &self.job_info(0, round), Some(memory));
                 return Ok(());
             }
-            (_, None) => return Err(ErrorKind::PermissionDenied.into()),
+            (Request::Lease(request), _) if self.lessees.insert(id) => {
+                control.send(&ToLauncher::Lease(Lessee { node: self.assignment.node, client: id }, request));
+                return Ok(());
+            }
+            (Request::Lease(_), _) | (_, None) => return Err(ErrorKind::PermissionDenied.into()),
             (Request::Init, Some(index)) => {
                 self.first_foreign.get_or_insert(index);
                 self.begin_round(id, index, None)?;

@@ -1,6 +1,7 @@
 //! The launcher's event loop. The first failure that it hears of is the one that it names, and gives the exit status.
 
 use super::ending::{Ending, SIGNAL_GRACE};
+use super::leases::Leases;
 use super::options::{Options, RemoteStart};
 use super::output::OutputMerger;
 use super::output_format::Formatter;
@@ -53,6 +54,7 @@ struct Launcher<'a> {
     statuses: HashMap<u32, u8>,
     output: OutputMerger,
     store: JobStore,
+    leases: Leases,
     records: Vec<Record>,
     /// The host that standard input is forwarded to, and how many more pieces it will take.
     input: Option<(u32, u32)>,
@@ -83,6 +85,7 @@ pub fn run(name: &str, options: &Options, remote: &Remote, placement: &Placement
         statuses: HashMap::new(),
         output: OutputMerger::new(formatter),
         store: JobStore::default(),
+        leases: Leases::new(options, placement),
         records: Vec::new(),
         code: None,
         ending: Ending::default(),
@@ -297,6 +300,10 @@ impl Launcher<'_> {
                     ending.abort(if by_request { Cause::Request } else { Cause::Failure }, Instant::now())
                 });
             }
+            ToLauncher::Lease(lessee, request) => {
+                self.children.send(&ToDaemon::Leased(lessee, self.leases.grant(lessee, &request)))
+            }
+            ToLauncher::LeaseEnded(lessee) => self.leases.end(lessee),
             ToLauncher::Status(rank, code) => _ = self.statuses.insert(rank, code),
             ToLauncher::Signalled(node, number) => {
                 let message = format!(

@@ -8,6 +8,7 @@ mod command_line;
 mod ending;
 mod event_loop;
 mod hostfile;
+mod leases;
 mod options;
 mod output;
 mod output_format;
@@ -58,7 +59,9 @@ pub fn launch_as(name: &str, args: Vec<OsString>) -> ExitCode {
 /// Runs the job that a rank asks for in `MPI_Comm_spawn`.
 pub fn spawn() -> ExitCode {
     const NAME: &str = "rankwire spawn";
-    spawn::read_request().and_then(|options| run(NAME, options)).unwrap_or_else(|message| fail(NAME, &message, USAGE))
+    spawn::read_request()
+        .and_then(|(options, _lease)| run(NAME, options))
+        .unwrap_or_else(|message| fail(NAME, &message, USAGE))
 }
 
 /// An error is one of usage, found before anything has started.
@@ -83,6 +86,7 @@ fn run(name: &str, mut options: Options) -> Result<ExitCode, String> {
     }
     let reports = Reports::prepare(&ranks_settings(settings, &options))?;
     report_pid(&options)?;
+    let _lease = spawn::lease_named_hosts(&options, &placement);
     spawn::leave_free_slots(&mut options, &placement);
     Ok(match event_loop::run(name, &options, &remote, &placement) {
         Ok((code, records)) => match reports.make(name, records) {

@@ -92,6 +92,8 @@ pub struct Options {
     pub default_hosts: HostList,
     pub added_hosts: HostList,
     pub ignores_allocation: bool,
+    /// For a job that one on several hosts has spawned.
+    pub shares_parents_slots: bool,
     /// Whether hosts are sorted by their slots, with the most first or last.
     pub most_slots_first: Option<bool>,
     pub excess: Excess,

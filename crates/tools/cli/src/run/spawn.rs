@@ -1,18 +1,34 @@
 //! Jobs that `MPI_Comm_spawn` starts. Each has a launcher of its own, below the rank that asked for it.
 
 use super::command_line::{self, Request, exported};
-use super::hostfile;
+use super::hostfile::{self, Host, HostList};
 use super::options::{Options, Part, RemoteStart};
 use super::placement::Placement;
-use crate::control::Program;
-use rankwire_pmi::spawn::{FLAGS_VARIABLE, PARENT_VARIABLE, SpawnProgram, SpawnRequest};
+use crate::control::{NodePlan, Program};
+use rankwire_pmi::spawn::{FLAGS_VARIABLE, PARENT_VARIABLE, SlotLease, SlotRequest, SpawnProgram, SpawnRequest};
 use std::io::Read;
 
 /// The kernel takes 128 KiB in one variable.
 const MOST_HOSTS: usize = 2000;
 
-/// Tells the ranks' own launchers which slots this job leaves free, and how to reach them.
+fn names_hosts(part: &Part) -> bool {
+    !part.hosts.is_empty() || !part.hostfile.is_empty()
+}
+
+/// Keeps later spawns off the slots of the ranks that a hint has placed.
+pub fn lease_named_hosts(options: &Options, placement: &Placement) -> Option<SlotLease> {
+    let count =
+        |node: &NodePlan| node.ranks.iter().filter(|(_, part)| names_hosts(&options.parts[*part as usize])).count();
+    let slots = || placement.nodes.iter().map(|node| (node.host.clone(), count(node) as u32)).collect();
+    (options.shares_parents_slots && options.parts.iter().any(names_hosts))
+        .then(|| SlotLease::take(&SlotRequest::These(slots())))?
+}
+
+/// Tells the ranks' own launchers how to reach other hosts, and which slots to use if they can get no lease.
 pub fn leave_free_slots(options: &mut Options, placement: &Placement) {
+    if options.shares_parents_slots {
+        return options.variables.push((FLAGS_VARIABLE.into(), std::env::var_os(FLAGS_VARIABLE)));
+    }
     // With no slot free, all are used again.
     let is_full = placement.slots.iter().all(|(.., free)| *free == 0);
     let slots = placement.slots.iter().map(|(host, all, free)| (host, if is_full { all } else { free }));
@@ -33,8 +49,8 @@ pub fn leave_free_slots(options: &mut Options, placement: &Placement) {
     options.variables.push((FLAGS_VARIABLE.into(), shlex::try_join(words).ok().map(Into::into)));
 }
 
-/// The job that is described on standard input.
-pub fn read_request() -> Result<Options, String> {
+/// The job that is described on standard input, and the slots of its ranks that may run anywhere.
+pub fn read_request() -> Result<(Options, Option<SlotLease>), String> {
     // The parent's daemon outlasts any process of this name below it.
     let _ = rustix::thread::set_name(crate::daemon::PROCESS_NAME);
     let mut bytes = Vec::new();
@@ -46,6 +62,7 @@ pub fn read_request() -> Result<Options, String> {
         return Err(format!("{FLAGS_VARIABLE} is damaged"));
     };
     options.hosts = options.parts.remove(0).hosts;
+    options.shares_parents_slots = !options.hosts.is_empty();
     options.own_name = request.parent_host;
     options.variables.push((PARENT_VARIABLE.into(), Some(request.parent_port.into())));
     // Its reports would overwrite those of the parent's job.
@@ -64,5 +81,12 @@ pub fn read_request() -> Result<Options, String> {
         part.hostfile.add(hostfile.map_or(Ok(Vec::new()), |file| hostfile::read(file.as_ref()))?, false);
         options.parts.push(part);
     }
-    Ok(*options)
+    let unplaced = options.parts.iter().filter(|part| !names_hosts(part)).filter_map(|part| part.count);
+    let count = unplaced.reduce(u32::saturating_add).filter(|_| options.shares_parents_slots);
+    let lease = count.and_then(|count| SlotLease::take(&SlotRequest::Any(count)));
+    if let Some(lease) = &lease {
+        options.hosts = HostList::default();
+        options.hosts.add(lease.slots.iter().map(|(host, slots)| Host::new(host, Some(*slots))).collect(), false);
+    }
+    Ok((*options, lease))
 }

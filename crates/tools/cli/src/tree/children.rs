@@ -1,6 +1,6 @@
 //! The daemons and relays that one process has started: how each is reached, and when it counts as lost.
 
-use crate::control::{self, Assignment, ControlChannel, HEARTBEAT, NodePlan, Remote, ToDaemon, ToLauncher};
+use crate::control::{self, Assignment, ControlChannel, HEARTBEAT, Lessee, NodePlan, Remote, ToDaemon, ToLauncher};
 use crate::daemon;
 use crate::poll::{Poll, is_due};
 use crate::system::{self, Signals};
@@ -71,7 +71,8 @@ impl Children {
     pub fn send(&mut self, message: &ToDaemon) {
         for child in self.list.iter_mut().filter(|child| !child.is_done && !child.control.closed) {
             match *message {
-                ToDaemon::Input(node, _) | ToDaemon::Credit(node, _) if child.nodes.binary_search(&node).is_err() => {}
+                ToDaemon::Input(node, _) | ToDaemon::Credit(node, _) | ToDaemon::Leased(Lessee { node, .. }, _)
+                    if child.nodes.binary_search(&node).is_err() => {}
                 // It has not been given its ranks yet.
                 ToDaemon::End(_) if child.control.is_held => child.abandon(),
                 ToDaemon::Signal { number, delivered } => {
