@@ -79,10 +79,28 @@ pub fn debian_packages(name: &str, packages: &[&str]) -> PathBuf {
 
 /// The same without what they need.
 pub fn debian_files(name: &str, packages: &[&str]) -> PathBuf {
+    unpack_debian(name, packages, |_| Vec::new())
+}
+
+/// The same from another release of Debian, such as `trixie`.
+pub fn debian_files_of(release: &str, name: &str, packages: &[&str]) -> PathBuf {
+    unpack_debian(name, packages, |work| {
+        let options: Vec<String> =
+            private_apt_options(work).into_iter().flat_map(|option| ["-o".into(), option]).collect();
+        let key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+        let list = format!("deb [{key}] http://deb.debian.org/debian {release} main\n");
+        fs::write(work.join("sources/release.list"), list).expect("a sources list");
+        output_of(Command::new("apt-get").args(&options).args(["update", "-qq"]));
+        options
+    })
+}
+
+/// `prepare` gets a folder to work in, and gives apt's flags.
+fn unpack_debian(name: &str, packages: &[&str], prepare: impl FnOnce(&Path) -> Vec<String>) -> PathBuf {
     made_once(folder("fetched").join(name), &packages.join(" "), |unpacked| {
         let work = scratch(&format!("apt-{name}"));
-        output_of(Command::new("apt-get").current_dir(&work).arg("download").args(packages));
-        for package in files_in(&work) {
+        output_of(Command::new("apt-get").current_dir(&work).args(prepare(&work)).arg("download").args(packages));
+        for package in files_in(&work).into_iter().filter(|file| file.extension().is_some_and(|it| it == "deb")) {
             output_of(Command::new("dpkg").arg("-x").arg(package).arg(unpacked));
         }
     })
@@ -118,9 +136,7 @@ pub fn debian_source(name: &str, part: &str) -> PathBuf {
 
 /// Options that give apt the sources of the machine's own archives, and keep all its state in `work`.
 fn apt_options_for_sources(work: &Path) -> [String; 4] {
-    for name in ["sources", "lists/partial", "cache"] {
-        fs::create_dir_all(work.join(name)).expect("a folder for apt");
-    }
+    let options = private_apt_options(work);
     let entries = ["indextargets", "--no-release-info", "--format", "$(SOURCESENTRY)"];
     for entry in output_of(Command::new("apt-get").args(entries)).lines() {
         let file = Path::new(entry.rsplit_once(':').expect("FILE:LINE").0);
@@ -132,6 +148,14 @@ fn apt_options_for_sources(work: &Path) -> [String; 4] {
         });
         let copy = work.join("sources").join(file.file_name().expect("a file's name"));
         fs::write(copy, String::from_iter(sources)).expect("a sources list");
+    }
+    options
+}
+
+/// Options that keep all apt's state in `work`, and make it read the lists in `work/sources` alone.
+fn private_apt_options(work: &Path) -> [String; 4] {
+    for name in ["sources", "lists/partial", "cache"] {
+        fs::create_dir_all(work.join(name)).expect("a folder for apt");
     }
     let work = work.display();
     [

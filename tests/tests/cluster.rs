@@ -17,14 +17,18 @@ struct Cluster {
 
 impl Cluster {
     fn start(name: &str) -> Self {
-        Self::start_by("with-hosts", name)
+        Self::start_by(Self::script("with-hosts"), name)
     }
 
-    fn start_by(script: &str, name: &str) -> Self {
+    fn script(name: &str) -> Job {
+        Job::new(root().join("tests/cluster").join(name))
+    }
+
+    fn start_by(script: Job, name: &str) -> Self {
         // Ranks of two clusters would starve each other on a small machine.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let (_alone, folder) = (ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner), scratch(name));
-        let job = Job::new(root().join("tests/cluster").join(script)).arg(&folder);
+        let job = script.arg(&folder);
         let mut front = job.args(["sh", "-c", "echo ready; exec sleep infinity"]).start();
         front.wait_for("ready");
         Self { front, folder, _alone }
@@ -238,12 +242,28 @@ fn one_node_jobs_run_under_other_launchers() {
 #[test]
 #[ignore = "needs root, sshd, UCX and Slurm"]
 fn jobs_run_under_slurm_as_an_ordinary_user() {
-    let cluster = Cluster::start_by("with-slurm", "slurm");
+    check_slurm(&Cluster::start_by(Cluster::script("with-slurm"), "slurm"));
+}
+
+/// It has `--external-launcher` steps, and PMIx 5.
+#[test]
+#[ignore = "needs root, sshd, UCX, Slurm and Debian's archive"]
+fn jobs_run_under_slurm_24_11_too() {
+    let packages =
+        ["slurmd", "slurmctld", "slurm-client", "slurm-wlm-basic-plugins", "libpmix2t64", "libhwloc15", "libc6"];
+    let script =
+        Cluster::script("with-slurm").env("SLURM_UNPACKED", fetch::debian_files_of("trixie", "slurm", &packages));
+    let cluster = Cluster::start_by(script, "newer-slurm");
+    assert!(cluster.on_front(Job::new("srun").arg("--version")).succeeds().contains(" 24.11."));
+    check_slurm(&cluster);
+}
+
+fn check_slurm(cluster: &Cluster) {
     // The tree may lie in root's home, so the user gets it, and a folder to work in, under /run.
-    let act = Build::new(ACT).with(&Mpi::rankwire());
-    let (tree, act) = (prefix().display().to_string(), act.display());
+    let [act, spawn] = [ACT, "tests/c/comm/spawn_hosts.c"].map(|source| Build::new(source).with(&Mpi::rankwire()));
+    let (tree, act, spawn) = (prefix().display().to_string(), act.display(), spawn.display());
     cluster.shell(&format!(
-        "mkdir -m 777 /run/user && cp -rL '{tree}/bin/rankwire' '{act}' /run/user && cp -a '{tree}/lib' /run/user"
+        "mkdir -m 777 /run/user && cp -rL '{tree}/bin/rankwire' '{act}' '{spawn}' /run/user && cp -a '{tree}/lib' /run/user"
     ));
     cluster.shell("cd /run/user && mkdir bin && mv rankwire bin && ln -s rankwire bin/mpirun");
     let as_user = |script: &str| {
@@ -264,6 +284,7 @@ fn jobs_run_under_slurm_as_an_ordinary_user() {
         assert_eq!(sorted(as_user(script)), TWO_BY_TWO, "{script}");
     }
     assert!(as_user("srun -Q -N2 -n4 --mpi=none ./act hello").fails().contains("Use srun --mpi=pmi2"));
+    assert_eq!(as_user("salloc -Q -N2 -n4 mpirun -n 1 ./spawn_hosts 3").succeeds(), "a b b ");
 
     let cpus = Job::new("nproc").succeeds().trim().parse::<u32>().unwrap().min(2);
     let seen = ["a", "a", "b", "b"].map(|host| format!("{host} 0,1 {cpus} name")).join("|");

@@ -13,6 +13,7 @@ const LIBRARY: &str = "libpmix.so.2";
 const EVERY_RANK: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const TYPE_BOOL: u16 = 1;
+const TYPE_STRING: u16 = 3;
 const TYPE_INT: u16 = 6;
 const TYPE_U32: u16 = 14;
 const TYPE_BYTES: u16 = 27;
@@ -119,7 +120,8 @@ impl Pmix {
         RankInfo::check(rank, size)?;
         let appnum = pmix.number(rank, c"pmix.appnum").unwrap_or(0);
         let universe_size = pmix.number(EVERY_RANK, c"pmix.univ.size").unwrap_or(size);
-        let nodes: Option<Vec<_>> = (0..size).map(|rank| pmix.number(rank, c"pmix.nodeid")).collect();
+        // Not `pmix.nodeid`: under Slurm, PMIx 5 answers that with the asker's own node for every rank.
+        let nodes: Option<Vec<_>> = (0..size).map(|rank| pmix.text(rank, c"pmix.hname")).collect();
         Ok((pmix, RankInfo { rank, size, appnum, universe_size, nodes: nodes.map(mapping::number_in_order) }))
     }
 
@@ -143,6 +145,18 @@ impl Pmix {
         let fetch = |kind| self.fetch(rank, key, kind, &[Directive::switch_on("pmix.optional")]).ok();
         // Slurm gives some as signed.
         fetch(TYPE_U32).map(|words| words[0] as u32).or_else(|| (fetch(TYPE_INT)?[0] as i32).try_into().ok())
+    }
+
+    /// As `number`.
+    fn text(&self, rank: u32, key: &CStr) -> Option<CString> {
+        let start =
+            self.fetch(rank, key, TYPE_STRING, &[Directive::switch_on("pmix.optional")]).ok()?[0] as *mut c_char;
+        // SAFETY: a string is null, or a C string from `malloc` that is ours.
+        (!start.is_null()).then(|| unsafe {
+            let text = CStr::from_ptr(start).into();
+            libc::free(start.cast());
+            text
+        })
     }
 }
 
