@@ -98,6 +98,26 @@ fn a_profile_covers_both_hosts() {
 
 #[test]
 #[ignore = "needs root, sshd and UCX"]
+fn a_crash_and_a_hang_on_another_host_show_where() {
+    let cluster = Cluster::start("stacks");
+    let program = Build::new("tests/c/tools/faults.c").flags(["-g"]);
+    let scene = |name| cluster.spread(Job::built(&program, &Mpi::rankwire()).arg(name), 4);
+    let report = scene("store").fails();
+    assert!(report.contains("rank 3 on b was killed by SIGSEGV") && report.contains("    store at "), "{report}");
+
+    let mut job = scene("compute").start();
+    job.wait_for("stuck");
+    let ask = Job::new(prefix().join("bin/rankwire")).args(["status", "--stacks"]);
+    // The first host has only the launcher, and the second only a daemon.
+    for asked in [ask.clone(), ask.wrapper(["ssh", "a"])] {
+        let status = cluster.on_front(asked).succeeds();
+        let texts = ["pids of ranks 0-1 on a: ", "pids of ranks 2-3 on b: ", "stack of rank 3:\n    compute at "];
+        assert!(texts.iter().all(|text| status.contains(text)), "{status}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, sshd and UCX"]
 fn the_c_programs_pass_on_two_hosts() {
     let cluster = Cluster::start("programs");
     let suite = Suite::all().without("one-node").without("heavy");
@@ -131,7 +151,7 @@ fn each_ucx_works_and_installs_no_handlers() {
     let cluster = Cluster::start("ucx");
     let suite = Suite::all().only(&["p2p/sizes", "p2p/ordering"]);
     suite.run_on(&Mpi::rankwire(), 4, |job, ranks| cluster.spread(job.library_folder(&libraries), ranks));
-    let job = cluster.spread(Job::c(ACT).arg("no-handlers"), 2);
+    let job = cluster.spread(Job::c(ACT).arg("no-handlers").env("RANKWIRE_STACKS", "off"), 2);
     job.succeeds();
     let explained = job.library_folder(libraries).flags(["--explain"]).run();
     assert!(explained.status.success() && explained.stderr.contains("UCX 1.22"), "{explained}");

@@ -128,7 +128,7 @@ fn the_job_ends_when_its_reader_leaves() {
 #[test]
 fn a_rank_may_fork_and_run_other_mpi_programs() {
     Job::c(ACT).arg("fork").ranks(2).succeeds();
-    Job::c(ACT).arg("no-handlers").ranks(2).succeeds();
+    Job::c(ACT).arg("no-handlers").env("RANKWIRE_STACKS", "off").ranks(2).succeeds();
     let system = |command: String| lines(Job::c(ACT).args(["system", &command]).ranks(3));
     assert_eq!(system(format!("'{}' hello", act())), ["0 of 1, 1 here, program 0"]);
     assert_eq!(system(format!("'{}' -n 2 '{}' hello", bin("mpirun").display(), act())), TWO);

@@ -48,10 +48,8 @@ fn a_wrapper_script_cannot_hide_a_failure() {
 #[test]
 fn a_job_ends_at_its_time_limit() {
     let outcome = Job::new("sleep").arg("1000").ranks(2).flags(["--timeout", "0.2"]).run();
-    assert_eq!(
-        (outcome.status.code(), &*outcome.stderr),
-        (Some(124), "mpiexec: the job reached its time limit of 0.2 s\n")
-    );
+    let report = "mpiexec: the job reached its time limit of 0.2 s\n  ranks 0-1: has not started MPI\n";
+    assert!(outcome.status.code() == Some(124) && outcome.stderr.starts_with(report), "{outcome}");
 }
 
 /// Two ranks that ignore polite signals, each with an orphaned grandchild in a session of its own.

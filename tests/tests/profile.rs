@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rankwire_tests::{Build, Job, MockGpu, Mpi, Outcome, bin, fetch, fortran, scratch};
+use rankwire_tests::{Build, Job, MockGpu, Mpi, Outcome, bin, fetch, fortran, root, scratch};
 use serde_json::{Value, json};
 
 const SOURCE: &str = "tests/c/tools/profiled.c";
@@ -138,21 +138,44 @@ fn pcontrol_marks_the_part_to_measure_also_with_no_launcher() {
     }
 }
 
+/// The scenes of `planted.py` and `planted.F90`. `places` are in the stacks of the crash and of the hang.
+fn check_planted(language: &str, program: &Job, places: [&str; 2]) {
+    let job = |scene: &str| program.clone().arg(scene).gpu(MockGpu::Cuda, 4).ranks(4);
+    let watch = |scene: &str| watch(&format!("{language}-{scene}"), job(scene).env("RANKWIRE_GPU_IPC", "off"));
+    let late = watch("late");
+    assert!(late.profile["late_ranks"] == json!([2]) && late.outcome.status.success(), "{}", late.profile);
+    assert!(watch("uneven").advice().contains("The work is uneven: 2 ranks are late"));
+    let chatty = watch("chatty");
+    let exchanges = chatty.call("MPI_Sendrecv_replace");
+    assert!(exchanges["count"] == 2000 && exchanges["bytes"] == 16000, "{exchanges}");
+    assert!(chatty.advice().contains("Ranks 1 and 3 exchanged 2000 of the job's 2000 messages"), "{}", chatty.advice());
+    assert!(watch("staged").advice().contains("staged through the host"));
+    assert_eq!(watch("healthy").profile["late_ranks"], json!([]));
+
+    let crash = job("crash").fails();
+    assert!(crash.split_once("mpiexec: rank 2 on ").is_some_and(|(_, stack)| stack.contains(places[0])), "{crash}");
+    let hang = job("hang").flags(["--timeout", "5"]).fails();
+    let texts = [&format!("stack of rank 2:\n    {}", places[1]), "stack of ranks 0-1, 3:\n    MPI_Barrier\n"];
+    assert!(texts.iter().all(|text| hang.contains(text)), "{hang}");
+}
+
 #[test]
 #[ignore = "needs pip"]
-fn a_late_python_rank_is_named() {
-    assert_eq!(watch("python", Job::python("tests/python/late_rank.py").ranks(3)).profile["late_ranks"], json!([1]));
+fn what_is_planted_in_python_is_named() {
+    check_planted("python", &Job::python("tests/python/planted.py"), ["    atoi in libc", "pause in libc"]);
 }
 
 #[test]
 #[ignore = "needs gfortran"]
-fn a_late_fortran_rank_is_named() {
-    let reports = watch("fortran", fortran::program("profile", &bin("mpifort"), &["-O1"], "late", "F08").ranks(3));
-    assert!(
-        reports.profile["late_ranks"] == json!([1]) && reports.call("MPI_Barrier")["count"] == 3,
-        "{}",
-        reports.profile
-    );
+fn what_is_planted_in_fortran_is_named() {
+    let flags = ["-g".into(), MockGpu::Cuda.folder().join("libcuda.so.1")];
+    let program = fortran::program("profile", &bin("mpifort"), &flags, "planted", "F08");
+    let source = root().join("tests/fortran/planted.F90");
+    let place = |name: &str| {
+        let line = fs::read_to_string(&source).unwrap().lines().position(|line| line.ends_with(&format!("! {name}")));
+        format!("scenes::{name} at {}:{}", source.display(), line.unwrap() + 1)
+    };
+    check_planted("fortran", &program, [&place("crash"), &place("hang")]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-/* The library is a guest: it handles no signal, its threads take none, a child of fork disturbs nothing, and a rank
+/* The library is a guest: it handles only crashes, its threads take none, a child of fork disturbs nothing, and a rank
  * that waits for two seconds sleeps.
  * ranks: 2
  * scope: rankwire
@@ -14,7 +14,9 @@ static void signal_handlers(void (*handlers[32])(int)) {
     for (int number = 1; number < 32; number++) {
         struct sigaction action;
         sigaction(number, NULL, &action);
-        handlers[number] = action.sa_handler;
+        int is_crash = number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL ||
+                       number == SIGABRT || number == SIGTRAP || number == SIGSYS;
+        handlers[number] = is_crash ? SIG_DFL : action.sa_handler;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use rankwire_tests::{Build, Job, Mpi, bin, confine, scratch};
+use rankwire_tests::{Build, Job, Mpi, bin, confine, root, scratch};
 
 use crate::markdown::Block;
 
@@ -15,6 +15,7 @@ pub fn check(block: &Block) {
         () if starts("MPI_Send: rank") => solver("bad-rank", 2).fails(),
         () if starts("rankwire: ending the job") => solver("stall", 2).fails(),
         () if starts("$ rankwire status") => status(block),
+        () if starts("mpirun: rank 1 on box was killed") => crash(),
         () if starts("rankwire: rank 0 of") => explanation(),
         () if starts("Profile of") => return profile(block),
         () => panic!("{block}: nothing checks this block; give it a language, or a case in {}", file!()),
@@ -23,7 +24,7 @@ pub fn check(block: &Block) {
 }
 
 fn solver(scene: &str, ranks: usize) -> Job {
-    let program = Build::new("tests/c/docs/solver.c").with(&Mpi::rankwire());
+    let program = Build::new("tests/c/docs/solver.c").flags(["-g"]).with(&Mpi::rankwire());
     Job::new("./solver").arg(scene).ranks(ranks).current_dir(program.parent().unwrap())
 }
 
@@ -46,9 +47,21 @@ fn app_file(block: &Block) {
 }
 
 fn explanation() -> String {
-    let printed = solver("exchange", 2).flags(["--explain"]).wrapper([confine()]).run().stderr;
+    as_quoted(&solver("exchange", 2).flags(["--explain"]).wrapper([confine()]).run().stderr)
+}
+
+fn crash() -> String {
+    let job = Job::built(&Build::new("tests/c/tools/faults.c").flags(["-g"]), &Mpi::rankwire());
+    as_quoted(&job.arg("store").launcher([bin("mpirun")]).ranks(2).fails())
+}
+
+/// With the manual's name for this host, and with sources in no folder.
+fn as_quoted(printed: &str) -> String {
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    printed.replace(&format!(" on {} (", host.trim()), " on box (")
+    let printed = printed.replace(&format!(" on {}", host.trim()), " on box");
+    ["docs", "tools"]
+        .iter()
+        .fold(printed, |text, area| text.replace(&format!("{}/tests/c/{area}/", root().display()), ""))
 }
 
 /// The columns' widths and units vary too, so this compares the other words.
@@ -62,7 +75,10 @@ fn profile(block: &Block) {
 fn status(block: &Block) -> String {
     let (_job, start) = (solver("late-root", 3).start(), Instant::now());
     loop {
-        let printed = Job::new(bin("rankwire")).arg("status").succeeds();
+        let status = |words: &[&str]| Job::new(bin("rankwire")).arg("status").args(words).run().stdout;
+        let jobs = status(&[]);
+        let ids = jobs.lines().filter_map(|line| line.strip_prefix("job ")?.strip_suffix(": \"./solver\", 3 ranks"));
+        let printed = as_quoted(&ids.map(|id| status(&["--stacks", id])).collect::<String>());
         if missing_line(block, &printed).is_none() || start.elapsed() > Duration::from_secs(20) {
             return printed;
         }

@@ -17,6 +17,9 @@ fn new_engine(settings: Settings) -> Result<Engine> {
     if job.rank() == 0 && !is_launched_by_rankwire() {
         rankwire_settings::misspelt_variables().iter().for_each(|warning| say(&format!("rankwire: {warning}")));
     }
+    if settings.stacks {
+        job.show_stacks();
+    }
     let file = job.shared_memory().map_err(launcher_error)?.into();
     let setup = Setup { settings, job: job.id(), rank: job.rank(), nodes: job.nodes().into(), file, network: None };
     let mut engine = Engine::new(setup)?;

@@ -17,8 +17,13 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show what each rank of your running jobs on this host waits for
+    /// Show what each rank of your running jobs is doing, on all their hosts
     Status {
+        /// Only the job whose id starts so
+        job: Option<String>,
+        /// Add the ranks' stacks, with equal ones grouped
+        #[arg(long)]
+        stacks: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -72,6 +77,7 @@ fn run(mut args: Vec<OsString>) -> ExitCode {
         Some("c++") => return Wrapper::CXX.run(args.split_off(1)),
         Some(rankwire_pmi::spawn::SUBCOMMAND) => return run::spawn(),
         Some(rankwire_profile::SUBCOMMAND) => return crate::tools::profile::report_from_input(),
+        Some(rankwire_stack::SUBCOMMAND) => return crate::crash::print_for_parent(&args[1..]),
         Some(tree::SUBCOMMAND) => return tree::main(&args[1..]),
         // For installers that cannot make links.
         Some("as") if args.len() > 1 => return act_as(&args[1].clone().to_string_lossy(), args.split_off(2)),
@@ -79,7 +85,7 @@ fn run(mut args: Vec<OsString>) -> ExitCode {
     }
     match Command::from_arg_matches(&describe().get_matches_from(args)).unwrap_or_else(|error| error.exit()) {
         Command::Info { json } => info::settings(json),
-        Command::Status { json } => crate::status::show(json),
+        Command::Status { job, json, stacks } => crate::survey::status(job.as_deref(), json, stacks),
         Command::Tool(tool) => tool.run(),
         Command::Completions { shell } => crate::print(&manual::completions(shell, describe())),
         Command::GpuProbe => rankwire_gpu::run_probe(),

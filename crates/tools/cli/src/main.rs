@@ -5,6 +5,7 @@ mod commands;
 mod compile;
 mod console;
 mod control;
+mod crash;
 mod daemon;
 mod info;
 mod json;
@@ -13,7 +14,7 @@ mod manual;
 mod poll;
 mod prefix;
 mod run;
-mod status;
+mod survey;
 #[allow(unsafe_code)]
 mod system;
 mod tools;

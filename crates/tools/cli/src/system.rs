@@ -3,7 +3,7 @@
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, getppid, set_parent_process_death_signal, setrlimit};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -87,6 +87,12 @@ pub fn send_signal(pid: u32, number: i32) {
     if let (Some(pid), Some(signal)) = (Pid::from_raw(pid as i32), Signal::from_named_raw(number)) {
         let _ = rustix::process::kill_process(pid, signal);
     }
+}
+
+/// A descriptor that the parent has passed by its number. Ask once for each, before opening anything.
+pub fn take_inherited(descriptor: RawFd) -> Option<OwnedFd> {
+    // SAFETY: it is open, is no standard stream, and nothing else in this process knows of it.
+    unsafe { (descriptor > 2 && libc::fcntl(descriptor, libc::F_GETFD) == 0).then(|| OwnedFd::from_raw_fd(descriptor)) }
 }
 
 /// Runs `child` in a copy of this process, which must have one thread, and returns the copy's PID.

@@ -6,7 +6,7 @@ use rankwire_os::{descriptors, process::is_same_user};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::SendFlags;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Mutex, PoisonError};
@@ -34,6 +34,10 @@ impl Connection {
         } else {
             Err(std::io::Error::other("it belongs to another user"))
         }
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.socket.as_raw_fd()
     }
 
     pub fn send(&self, request: &str) -> Result<()> {

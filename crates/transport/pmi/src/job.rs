@@ -133,6 +133,11 @@ impl Job {
         self.store.profile_file()
     }
 
+    /// Has a crash or a fatal error of this process show its stack. The job must then be kept until the process ends.
+    pub fn show_stacks(&'static self) {
+        rankwire_stack::install(self.store.socket_for_stacks(), self.rank);
+    }
+
     /// Stores a value of any length for `publish`. Put each key once; it has at most 40 letters, digits and dashes.
     pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
         self.store.put(key, value).context("cannot publish a value through the launcher")

@@ -25,7 +25,7 @@ pub use detect::{LAUNCHER_VARIABLES, announced_size};
 pub use error::PmiError;
 use error::{Context, Result};
 pub use job::{Job, exit_code};
-pub use native::{RunningJob, running_jobs};
+pub use native::{RunningJob, inspect, running_jobs};
 pub use protocol::Cause;
 
 /// The most ranks that a job can have.

@@ -3,11 +3,11 @@
 use crate::connection::Connection;
 use crate::job::{Job, LauncherKind};
 use crate::pmi1::Pmi1;
-use crate::protocol::{JobInfo, LaunchInfo, SOCKET_PREFIX};
+use crate::protocol::{JobInfo, LAUNCHER_NODE, LaunchInfo, SOCKET_PREFIX};
 use crate::wire::Line;
 use crate::{Context, MAX_RANKS, PmiError, Result, mapping, process};
 use rankwire_os::descriptors;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -66,29 +66,33 @@ fn unpack(reply: &Line, memory: Option<OwnedFd>) -> Result<(JobInfo, Vec<u32>, O
     Ok((job_info, nodes, memory.ok_or_else(lost)?))
 }
 
-/// The part of a running job that is on this node.
+/// The named sockets that a running job has on this host.
 pub struct RunningJob {
     pub id: u64,
-    pub program: String,
-    /// The node of every rank, and which of those nodes this is.
-    pub nodes: Vec<u32>,
-    pub node: u32,
-    /// What the ranks got from [`Job::shared_memory`]. It is empty until one of them has started MPI.
-    pub memory: OwnedFd,
+    pub launcher: Option<String>,
+    pub daemons: Vec<String>,
 }
 
-/// This user's jobs on this node that Rankwire's launcher started.
+/// The jobs on this host that Rankwire's launcher started, whoever's they are.
 pub fn running_jobs() -> Vec<RunningJob> {
     let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
     let sockets = String::from_utf8_lossy(&sockets);
-    let names = sockets.lines().filter_map(|line| line.rsplit_once(" @")).map(|(_, name)| name);
-    let names: BTreeSet<_> = names.filter(|name| name.starts_with(SOCKET_PREFIX)).collect();
-    names.into_iter().filter_map(inspect).collect()
+    let names: BTreeSet<_> = sockets.lines().filter_map(|line| line.rsplit_once(" @")).map(|(_, name)| name).collect();
+    let mut jobs = BTreeMap::<_, RunningJob>::new();
+    for name in names {
+        let Some((job, node)) = name.strip_prefix(SOCKET_PREFIX).and_then(|rest| rest.split_once('-')) else {
+            continue;
+        };
+        let Ok(id) = u64::from_str_radix(job, 16) else { continue };
+        let job = jobs.entry(id).or_insert(RunningJob { id, launcher: None, daemons: Vec::new() });
+        if node.parse() == Ok(LAUNCHER_NODE) { job.launcher = Some(name.into()) } else { job.daemons.push(name.into()) }
+    }
+    jobs.into_values().collect()
 }
 
-fn inspect(socket: &str) -> Option<RunningJob> {
-    let connection = Connection::to_own_socket(socket).ok()?;
-    let (reply, memory) = connection.exchange(Some("cmd=rankwire_inspect"), Some(Duration::from_secs(5))).ok()?;
-    let (JobInfo { id, program, node, .. }, nodes, memory) = unpack(&reply, memory).ok()?;
-    Some(RunningJob { id, program, nodes, node, memory })
+/// The file that answers [`Request::Inspect`](crate::protocol::Request::Inspect), if the socket is this user's.
+pub fn inspect(socket: &str, whole: bool, stacks: bool, patience: Duration) -> Option<OwnedFd> {
+    let request = format!("cmd=rankwire_inspect whole={whole} stacks={stacks}");
+    let (reply, file) = Connection::to_own_socket(socket).ok()?.exchange(Some(&request), Some(patience)).ok()?;
+    file.filter(|_| reply.command() == "rankwire_survey")
 }

@@ -6,7 +6,7 @@ use crate::store::{RankInfo, Store};
 use crate::{Context, PmiError, Result, mapping, protocol};
 use rankwire_os::signal_safe::ShortText;
 use std::net::TcpStream;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 
 /// A value travels as hexadecimal in pieces that fit the launcher's limit. Each starts with one of these marks.
 const MORE: char = 'm';
@@ -116,6 +116,10 @@ impl Store for Pmi1 {
 
     fn profile_file(&self) -> Result<Option<OwnedFd>> {
         if self.is_native { Ok(self.connection.exchange(Some("cmd=rankwire_profile"), None)?.1) } else { Ok(None) }
+    }
+
+    fn socket_for_stacks(&self) -> Option<RawFd> {
+        self.is_native.then(|| self.connection.descriptor())
     }
 
     fn report(&self, usage: Usage) {

@@ -9,7 +9,7 @@ use crate::wire::Line;
 use crate::{PmiError, Result};
 
 /// Changes whenever the launcher and a library of different builds would misunderstand each other.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The longest key and value of one `put`, counting C's terminator.
 pub const MAX_KEY: usize = 64;
 pub const MAX_VALUE: usize = 16384;
@@ -19,8 +19,10 @@ pub const HOST_KEY: &str = "rankwire-host-";
 /// The key, followed by a rank, that has a value once that rank's program has ended and the job has gone on.
 pub const EXITED_KEY: &str = "rankwire-exited-";
 pub(crate) const SOCKET_PREFIX: &str = "rankwire-job-";
+/// Stands for the launcher itself in a socket's name. That socket takes only `Inspect`.
+pub const LAUNCHER_NODE: u32 = u32::MAX;
 
-/// The abstract socket of one node's launcher. It serves the job's own user only.
+/// The abstract socket of one node's daemon. It serves the job's own user only.
 pub fn socket_name(job: u64, node: u32) -> String {
     format!("{SOCKET_PREFIX}{job:016x}-{node}")
 }
@@ -102,10 +104,15 @@ pub enum Request {
     Join {
         rank: u32,
     },
-    /// Asks for a description of the job and this node's shared memory, without joining.
-    Inspect,
     /// Asks for slots for a spawned job, without joining. They are given back when the connection closes.
     Lease(SlotRequest),
+    /// Asks, without joining, what the ranks are doing: those of the whole job, or of this node.
+    Inspect {
+        whole: bool,
+        stacks: bool,
+    },
+    /// Offers a thread's stack, on the attached socket. It has no reply.
+    Stack,
     Maxes,
     AppNum,
     StoreName,
@@ -140,11 +147,15 @@ impl Request {
         Ok(match line.command() {
             "init" => Self::Init,
             "rankwire_join" => Self::Join { rank: line.require("rank")? },
-            "rankwire_inspect" => Self::Inspect,
             "rankwire_lease" => Self::Lease(
                 from_word(&line.require::<String>("request")?)
                     .ok_or_else(|| PmiError(format!("the PMI message {line} has no valid request")))?,
             ),
+            "rankwire_inspect" => Self::Inspect {
+                whole: line.require("whole").unwrap_or(false),
+                stacks: line.require("stacks").unwrap_or(false),
+            },
+            rankwire_stack::REQUEST => Self::Stack,
             "get_maxes" => Self::Maxes,
             "get_appnum" => Self::AppNum,
             "get_my_kvsname" => Self::StoreName,
@@ -175,13 +186,10 @@ pub struct JobInfo {
     pub appnum: u32,
     pub universe_size: u32,
     pub mapping: String,
-    /// The program's name, for people.
-    pub program: String,
 }
 
 impl JobInfo {
     pub(crate) fn parse(line: &Line) -> Result<Self> {
-        let program = hex::decode(line.require::<String>("program")?).unwrap_or_default();
         Ok(Self {
             id: line.require("id")?,
             secret: line.require("secret")?,
@@ -190,7 +198,6 @@ impl JobInfo {
             appnum: line.require("appnum")?,
             universe_size: line.require("universe")?,
             mapping: line.require("mapping")?,
-            program: String::from_utf8_lossy(&program).into_owned(),
         })
     }
 }
@@ -205,6 +212,8 @@ pub enum Reply<'a> {
     Leased(Slots),
     /// The file is attached.
     Profile,
+    /// A file with the answer to `Inspect` is attached.
+    Survey,
     Maxes,
     AppNum(u32),
     StoreName(u64),
@@ -219,14 +228,14 @@ impl Reply<'_> {
     pub fn encode(&self) -> String {
         let words = match self {
             Self::Init => "response_to_init pmi_version=1 pmi_subversion=1 rc=0".into(),
-            Self::JobInfo(JobInfo { id, secret, size, node, appnum, universe_size, mapping, program }) => format!(
+            Self::JobInfo(JobInfo { id, secret, size, node, appnum, universe_size, mapping }) => format!(
                 "rankwire_welcome id={id} secret={secret} size={size} node={node} appnum={appnum} \
-                 universe={universe_size} mapping={mapping} program={}",
-                hex::encode(program)
+                 universe={universe_size} mapping={mapping}"
             ),
             Self::Leased(slots) => format!("rankwire_leased slots={}", to_word(slots)),
             Self::Alone => "rankwire_alone".into(),
             Self::Profile => "rankwire_profile_file".into(),
+            Self::Survey => "rankwire_survey".into(),
             Self::Taken => "rankwire_taken".into(),
             Self::Maxes => format!("maxes rc=0 kvsname_max=256 keylen_max={MAX_KEY} vallen_max={MAX_VALUE}"),
             Self::AppNum(appnum) => format!("appnum rc=0 appnum={appnum}"),
@@ -255,9 +264,8 @@ mod tests {
 
     #[test]
     fn job_info_survives_the_wire() {
-        let (mapping, program) = ("(vector,(0,2,2))".into(), "my program\n id=3".into());
-        let sent =
-            JobInfo { id: 7, secret: u128::MAX, size: 4, node: 1, appnum: 2, universe_size: 9, mapping, program };
+        let mapping = "(vector,(0,2,2))".into();
+        let sent = JobInfo { id: 7, secret: u128::MAX, size: 4, node: 1, appnum: 2, universe_size: 9, mapping };
         assert_eq!(JobInfo::parse(&line(&Reply::JobInfo(sent.clone()).encode())), Ok(sent));
     }
 

@@ -2,7 +2,7 @@
 
 use crate::protocol::{Cause, Usage};
 use crate::{MAX_RANKS, PmiError, Result};
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 
 /// A launcher's key-value store. The defaults are those of a job with no launcher.
 pub(crate) trait Store: Send + Sync {
@@ -33,6 +33,10 @@ pub(crate) trait Store: Send + Sync {
     fn abort(&self, _code: u8, _cause: Cause) {}
     fn profile_file(&self) -> Result<Option<OwnedFd>> {
         Ok(None)
+    }
+    /// The socket on which Rankwire's launcher takes offers of stacks.
+    fn socket_for_stacks(&self) -> Option<RawFd> {
+        None
     }
     fn report(&self, _usage: Usage) {}
     fn finalize(&self) {}

@@ -4,6 +4,7 @@ mod classes;
 mod codes;
 
 use rankwire_engine::{Error, ErrorClass, Result};
+use rankwire_os::signal_safe::{flush_c_output, say};
 use rankwire_runtime::job;
 
 pub use codes::{Added, codes};
@@ -129,7 +130,12 @@ impl Mpi {
     /// Ends the job, which may not have been joined.
     pub(crate) fn abort(&mut self, code: i32, message: &str) -> ! {
         let speaker = job().map_or("rankwire".into(), |job| format!("rank {}", job.rank()));
-        let abort = || rankwire_runtime::abort(code, &format!("{speaker}: {message}"));
+        let abort = || {
+            flush_c_output();
+            say(&format!("{speaker}: {message}"));
+            rankwire_stack::offer_for_error();
+            rankwire_runtime::abort(code, "")
+        };
         // With no job the program's exit handlers run, and they may call MPI.
         if job().is_some() { abort() } else { self.unlocked(abort) }
     }

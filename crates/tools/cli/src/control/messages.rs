@@ -1,6 +1,8 @@
 //! What the launcher of a job and its daemons say to each other.
 
 use crate::binding::{Binding, Slot};
+use crate::daemon::ClientId;
+use crate::survey::{RankStatus, Survey, ThreadStack};
 use rankwire_pmi::spawn::{SlotRequest, Slots};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -130,6 +132,9 @@ pub struct Lessee {
     pub client: u64,
 }
 
+/// Tells one survey of the ranks from another.
+pub type Ticket = u64;
+
 /// When the ranks are killed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deadline {
@@ -163,6 +168,13 @@ pub enum ToDaemon {
     End(Deadline),
     /// Some rank of this round, or with none of every round, has ended while the job goes on.
     RankEnded(Option<Round>),
+    /// Asks what the node's ranks are doing.
+    Survey {
+        ticket: Ticket,
+        stacks: bool,
+    },
+    /// The answer for a client of this node's.
+    Inspected(u32, ClientId, Box<Survey>),
     Heartbeat,
 }
 
@@ -205,6 +217,21 @@ pub enum ToLauncher {
     },
     /// A node's daemon has had this signal.
     Signalled(u32, i32),
+    /// A client of this node's wants a survey of the whole job.
+    Inspect {
+        node: u32,
+        client: ClientId,
+        stacks: bool,
+    },
+    /// All of a node's ranks. Their stacks follow, if they were asked for.
+    Surveyed(Ticket, Vec<RankStatus>),
+    Stacks {
+        ticket: Ticket,
+        rank: u32,
+        stacks: Vec<ThreadStack>,
+    },
+    /// This node's ranks have all gone.
+    NodeEnded(u32),
     /// What one rank's program did in MPI. These come last.
     Profile(Box<rankwire_profile::Record>),
     Done,

@@ -46,7 +46,9 @@ impl Client {
         loop {
             if let Some(line) = self.lines.pop().transpose() {
                 let request = line.and_then(|line| Request::parse(&line)).map_err(io::Error::other);
-                return Input::Request(request, self.attached.take());
+                // A descriptor comes with all the lines that were read at once, and earlier ones may have no reply.
+                let takes_one = matches!(request, Ok(Request::Join { .. } | Request::Stack));
+                return Input::Request(request, self.attached.take_if(|_| takes_one));
             }
             match descriptors::receive(&self.socket, &mut bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Input::Nothing,

@@ -7,6 +7,7 @@ use super::ranks::{
 };
 use super::start::Starter;
 use super::streams::{self, Streams};
+use super::surveys::Surveys;
 use crate::control::{
     Assignment, ControlChannel, Deadline, Failure, HEARTBEAT, OnFailure, Stream, ToDaemon, ToLauncher,
 };
@@ -40,6 +41,7 @@ struct Daemon<'a> {
     control: ControlChannel,
     pmi: PmiServer<'a>,
     streams: Streams,
+    surveys: Surveys,
     started: usize,
     /// The local index of each live rank, by PID.
     live: HashMap<u32, usize>,
@@ -63,6 +65,7 @@ pub fn serve(control: ControlChannel, signals: &Signals, assignment: Assignment)
         control,
         pmi: PmiServer::new(&assignment, open_files.maximum.unwrap_or(u64::MAX)),
         streams: Streams::new(),
+        surveys: Surveys::default(),
         started: 0,
         live: HashMap::new(),
         stopping: false,
@@ -151,7 +154,8 @@ impl Daemon<'_> {
         self.streams.watch(&mut poll, Ready::Stream);
         self.pmi.clients.watch(&mut poll, Ready::PmiServer);
         poll.add(signals.as_fd(), PollFlags::IN, Ready::Signal);
-        let now = (self.is_starting() || (self.stopping && !has_children())).then(Instant::now);
+        let now =
+            (self.is_starting() || self.surveys.is_busy() || (self.stopping && !has_children())).then(Instant::now);
         let linger_until = self.linger_until.filter(|_| !self.stopping);
         let deadlines = [now, self.terminate_at, self.kill_at, linger_until, self.heartbeat_at, self.pmi.deadline()];
         for ready in poll.until(deadlines) {
@@ -165,6 +169,7 @@ impl Daemon<'_> {
                 Ready::Signal => self.handle_signals(signals),
             }
         }
+        self.surveys.advance(self.assignment, &mut self.pmi, &mut self.control);
         self.pmi.check_deadline();
         self.report_faults();
         // After a failure the others had better not take MPI_Finalize's return for success.
@@ -191,6 +196,10 @@ impl Daemon<'_> {
                 ToDaemon::Signal { number, delivered } => self.pass_on(number, delivered),
                 ToDaemon::End(deadline) => self.end_by(deadline),
                 ToDaemon::RankEnded(round) => self.pmi.post(NodeEvent::ExitAnywhere, round),
+                ToDaemon::Survey { ticket, stacks } => {
+                    self.surveys.begin(ticket, stacks, &mut self.pmi, &mut self.control)
+                }
+                ToDaemon::Inspected(_, client, survey) => survey.send_to(client, &self.pmi.clients),
                 ToDaemon::Start(_) | ToDaemon::Heartbeat => {}
             }
         }
@@ -217,7 +226,12 @@ impl Daemon<'_> {
             }
         }
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            let Some(index) = self.live.remove(&(pid.as_raw_nonzero().get() as u32)) else { continue };
+            let pid = pid.as_raw_nonzero().get() as u32;
+            if status.stopped() {
+                rankwire_unwind::threads::release(pid, status.as_raw());
+                continue;
+            }
+            let Some(index) = self.live.remove(&pid) else { continue };
             let (state, rounds) = self.pmi.exited(index, &mut self.control);
             self.report_faults();
             let (rank, (failure, fatal)) =
@@ -228,7 +242,7 @@ impl Daemon<'_> {
             }
             let is_ignored =
                 self.assignment.on_failure == OnFailure::IgnoreStatus && status.exited() && state != MpiState::Running;
-            match failure.filter(|_| !is_ignored) {
+            match failure.filter(|_| !is_ignored && !self.stopping).map(|failure| self.with_stack(index, failure)) {
                 _ if self.stopping => {}
                 Some(failure) if fatal && self.assignment.on_failure != OnFailure::GoOn => {
                     self.rank_failed(index, failure)
@@ -242,9 +256,15 @@ impl Daemon<'_> {
         format!("rank {} on {}", self.assignment.ranks[index].0, self.assignment.host)
     }
 
+    /// Naming the frames takes time, which is wasted on any failure but the first.
+    fn with_stack(&mut self, index: usize, Failure { code, message }: Failure) -> Failure {
+        let stack = if self.stopping { String::new() } else { self.pmi.stacks.describe_crash(index) };
+        Failure { code, message: message + &stack }
+    }
+
     fn report_faults(&mut self) {
         for RankFault { index, code, what, abort } in std::mem::take(&mut self.pmi.faults) {
-            let failure = Failure { code, message: format!("{} {what}", self.name(index)) };
+            let failure = self.with_stack(index, Failure { code, message: format!("{} {what}", self.name(index)) });
             let Some(cause) = abort else {
                 if self.assignment.on_failure == OnFailure::GoOn {
                     let (rank, failure) = (self.assignment.ranks[index].0, Some(failure));
@@ -295,6 +315,7 @@ impl Daemon<'_> {
         self.pmi.announce_exits(&mut self.control);
         self.streams.drain(|_| true, &mut self.control);
         self.control.flush();
+        self.control.send(&ToLauncher::NodeEnded(self.assignment.node));
         // Its MPS stops before the launcher hears that this node is done.
         drop(starter);
         for log in self.pmi.profiles.iter().filter_map(|file| Log::open(file).ok()) {

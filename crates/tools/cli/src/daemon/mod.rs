@@ -9,10 +9,13 @@ mod event_loop;
 mod mps;
 mod pmi_server;
 mod ranks;
+mod stacks;
 mod start;
 mod store;
 mod streams;
+mod surveys;
 
+pub use clients::{ClientId, Clients, Input, Ready as ClientsReady};
 pub use event_loop::serve;
 pub use mps::keep as keep_mps;
 pub use ranks::{PROCESS_NAME, is_a_daemon, kill_descendants};

@@ -2,13 +2,15 @@
 
 use super::clients::{ClientId, Clients, Input, Ready};
 use super::ranks::MpiState;
+use super::stacks::{self, Stacks};
 use super::store::{NodeStore, Values};
 use crate::control::{Assignment, ControlChannel, Lessee, Round, ToLauncher};
+use crate::survey::{RankStatus, ThreadStack};
 use rankwire_os::memory::SharedFile;
 use rankwire_os::process::peer_process;
 use rankwire_pmi::protocol::{HOST_KEY, JobInfo, Reply, Request, Usage, socket_name};
 use rankwire_pmi::{Cause, exit_code, mapping, process_tree};
-use rankwire_runtime::NodeEvent;
+use rankwire_runtime::{NodeEvent, RankState, rank_states};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, ErrorKind};
@@ -27,6 +29,13 @@ pub struct RankFault {
     pub code: u8,
     pub what: String,
     pub abort: Option<Cause>,
+}
+
+/// A question from `rankwire status`.
+pub struct Inspection {
+    pub client: ClientId,
+    pub whole: bool,
+    pub stacks: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +66,8 @@ pub struct PmiServer<'a> {
     pub first_foreign: Option<usize>,
     /// The files in which ranks keep their profiles.
     pub profiles: Vec<SharedFile>,
+    pub stacks: Stacks,
+    pub inspections: Vec<Inspection>,
     /// Ranks that have ended and that nobody has been told of: a whole process, or its program of one round.
     unannounced: Vec<(usize, Option<Round>)>,
     /// Kept for rounds that have yet to begin, each with its round unless it concerns all.
@@ -78,6 +89,8 @@ impl<'a> PmiServer<'a> {
             faults: Vec::new(),
             first_foreign: None,
             profiles: Vec::new(),
+            stacks: Stacks::default(),
+            inspections: Vec::new(),
             unannounced: Vec::new(),
             events: Vec::new(),
         }
@@ -98,6 +111,42 @@ impl<'a> PmiServer<'a> {
         let member = &self.members[index];
         let running = member.program.filter(|(client, _)| self.clients.open.contains_key(client));
         running.and_then(|(_, pid)| pid).unwrap_or(member.pid)
+    }
+
+    /// The process of a rank that has been started, until it ends.
+    fn live_process(&self, index: usize) -> Option<u32> {
+        let (member, process) = (self.members.get(index)?, self.program_process(index));
+        Some(process).filter(|&process| !member.has_exited || process != member.pid)
+    }
+
+    /// What the node's ranks are doing, by the latest program that any of them has started.
+    pub fn statuses(&mut self) -> Vec<RankStatus> {
+        let Assignment { ranks, host, .. } = self.assignment;
+        let node = self.stores.values_mut().next_back().and_then(|store| store.node(ranks.len()));
+        let states = node.map_or(vec![RankState::NotStarted; ranks.len()], rank_states);
+        let status = |(index, (&(rank, _), state))| RankStatus {
+            rank,
+            host: host.clone(),
+            pid: self.live_process(index),
+            state,
+            stacks: Vec::new(),
+        };
+        ranks.iter().zip(states).enumerate().map(status).collect()
+    }
+
+    pub fn live_stacks(&mut self, index: usize, control: &mut ControlChannel) -> Vec<ThreadStack> {
+        struct Served<'a, 'b>(&'a mut PmiServer<'b>, usize, &'a mut ControlChannel);
+        impl stacks::Rank for Served<'_, '_> {
+            fn stacks(&mut self) -> &mut Stacks {
+                &mut self.0.stacks
+            }
+            fn serve(&mut self) -> bool {
+                self.0.catch_up(self.1, self.2);
+                matches!(self.0.members[self.1].program, Some((id, Some(_))) if self.0.clients.open.contains_key(&id))
+            }
+        }
+        self.live_process(index)
+            .map_or(Vec::new(), |process| stacks::of_live(process, &mut Served(self, index, control)))
     }
 
     /// Reads a rank's last requests, and says how far it came and how many programs it ran.
@@ -227,11 +276,8 @@ impl<'a> PmiServer<'a> {
                 let index = self.assignment.ranks[..self.members.len()].iter().position(|(known, _)| *known == rank);
                 return self.join(id, index.ok_or(ErrorKind::NotFound)?, control);
             }
-            (Request::Inspect, _) => {
-                let empty = SharedFile::create("rankwire")?;
-                let (round, memory) =
-                    self.stores.last_key_value().map_or((0, &empty), |(&round, store)| (round, &store.memory));
-                self.clients.reply(id, &self.job_info(0, round), Some(memory));
+            (Request::Inspect { whole, stacks }, _) => {
+                self.inspections.push(Inspection { client: id, whole, stacks });
                 return Ok(());
             }
             (Request::Lease(request), _) if self.lessees.insert(id) => {
@@ -253,6 +299,11 @@ impl<'a> PmiServer<'a> {
             (Request::Profile, _) => {
                 self.profiles.push(SharedFile::create("profile")?);
                 self.clients.reply(id, &Reply::Profile, self.profiles.last());
+                return Ok(());
+            }
+            (Request::Stack, Some(index)) => {
+                let process = self.program_process(index);
+                attached.into_iter().for_each(|socket| self.stacks.take_offer(index, process, socket));
                 return Ok(());
             }
             (Request::Maxes, _) => Reply::Maxes,
@@ -344,9 +395,8 @@ impl<'a> PmiServer<'a> {
     fn job_info(&self, index: usize, round: Round) -> Reply<'static> {
         let &Assignment { id, secret, size, node, universe_size, .. } = self.assignment;
         let (appnum, mapping) = (self.assignment.ranks[index].1, self.assignment.mapping.clone());
-        let program = self.assignment.programs[appnum as usize].words[0].to_string_lossy().into_owned();
         let id = id.wrapping_add(round.into());
-        Reply::JobInfo(JobInfo { id, secret, size, node, appnum, universe_size, mapping, program })
+        Reply::JobInfo(JobInfo { id, secret, size, node, appnum, universe_size, mapping })
     }
 }
 

@@ -34,10 +34,15 @@ impl NodeStore {
     /// Tells the node's `ranks` ranks of an event of this round, or of all. They report unusable memory themselves.
     pub fn post(&mut self, (event, round): (NodeEvent, Option<Round>), ranks: usize) {
         if round.is_none_or(|round| round == self.round) {
-            let map = || Node::join(self.memory.as_fd().try_clone_to_owned().ok()?.into(), ranks).ok();
-            self.node = self.node.take().or_else(map);
-            self.node.iter().for_each(|node| event.post(node));
+            self.node(ranks).into_iter().for_each(|node| event.post(node));
         }
+    }
+
+    /// The shared memory of the node's `ranks` ranks, unless it is unusable.
+    pub fn node(&mut self, ranks: usize) -> Option<&Node> {
+        let map = || Node::join(self.memory.as_fd().try_clone_to_owned().ok()?.into(), ranks).ok();
+        self.node = self.node.take().or_else(map);
+        self.node.as_ref()
     }
 
     /// Puts one of the node's `ranks` ranks in the barrier.

@@ -8,6 +8,7 @@ use super::output_format::Formatter;
 use super::placement::Placement;
 use super::slurm::Steps;
 use super::store::JobStore;
+use super::surveys::{Asker, Surveys};
 use crate::control::{Assignment, CHUNK, Deadline, Failure, NodePlan, Program, Remote, ToDaemon, ToLauncher, Update};
 use crate::daemon;
 use crate::poll::{Poll, is_due};
@@ -41,6 +42,7 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
 enum Ready {
     Signal,
     Daemon(usize),
+    Client(daemon::ClientsReady),
     Input,
     Output,
 }
@@ -56,6 +58,7 @@ struct Launcher<'a> {
     store: JobStore,
     leases: Leases,
     records: Vec<Record>,
+    surveys: Surveys<'a>,
     /// The host that standard input is forwarded to, and how many more pieces it will take.
     input: Option<(u32, u32)>,
     code: Option<u8>,
@@ -87,6 +90,8 @@ pub fn run(name: &str, options: &Options, remote: &Remote, placement: &Placement
         store: JobStore::default(),
         leases: Leases::new(options, placement),
         records: Vec::new(),
+        // After the forks, so that no daemon holds its socket.
+        surveys: Surveys::new(&job, placement),
         code: None,
         ending: Ending::default(),
         passed_on: None,
@@ -151,16 +156,18 @@ impl Launcher<'_> {
         poll.add(signals.as_fd(), PollFlags::IN, Ready::Signal);
         let children_due = self.children.watch(&mut poll, Ready::Daemon);
         self.output.blocked_on().into_iter().for_each(|descriptor| poll.add(descriptor, PollFlags::OUT, Ready::Output));
+        self.surveys.clients.watch(&mut poll, Ready::Client);
         if self.wants_input() {
             poll.add(stdin(), PollFlags::IN, Ready::Input);
         }
         let deadlines = [release_at, self.time_limit.map(|(at, _)| at), children_due, self.explain_at, self.give_up_at];
-        for ready in poll.until(deadlines) {
+        for ready in poll.until(deadlines.into_iter().chain([self.surveys.deadline()])) {
             match ready {
                 Ready::Signal => std::iter::from_fn(|| signals.take()).for_each(|signal| self.handle_signal(signal)),
                 Ready::Daemon(index) => {
                     self.children.receive(index).into_iter().for_each(|message| self.handle(message))
                 }
+                Ready::Client(ready) => self.surveys.handle(ready, &mut self.children),
                 Ready::Input => self.forward_input(),
                 Ready::Output => {}
             }
@@ -196,12 +203,19 @@ impl Launcher<'_> {
 
     fn keep_time(&mut self) {
         if let Some((_, limit)) = self.time_limit.take_if(|(at, _)| *at <= Instant::now()) {
+            if self.ending.has_begun() {
+                self.end_at_time_limit();
+            } else {
+                self.surveys.begin(Asker::TimeLimit, true, &mut self.children);
+            }
             self.report(Failure {
                 code: TIMED_OUT,
                 message: format!("the job reached its time limit of {} s", limit.as_secs_f64()),
             });
-            self.end(Ending::cut_short);
-            self.give_up_at = Some(Instant::now() + LAST_WAIT);
+        }
+        if let Some(survey) = self.surveys.finish(&mut self.children) {
+            self.output.say(survey.to_text().trim_end());
+            self.end_at_time_limit();
         }
         if self.explain_at.take_if(|at| *at <= Instant::now()).is_some() && self.ending.is_in_grace() {
             let (name, seconds) = (self.name, SIGNAL_GRACE.as_secs());
@@ -209,6 +223,11 @@ impl Launcher<'_> {
             self.output.say(&format!("{name}: the ranks have {seconds} s from the signal to end{remedy}"));
         }
         self.children.lost().into_iter().for_each(|failure| self.handle(failure));
+    }
+
+    fn end_at_time_limit(&mut self) {
+        self.end(Ending::cut_short);
+        self.give_up_at = Some(Instant::now() + LAST_WAIT);
     }
 
     fn send_update(&mut self) {
@@ -313,6 +332,12 @@ impl Launcher<'_> {
                 );
                 self.handle_remote_signal(number, Failure { code: 128 + number as u8, message });
             }
+            ToLauncher::Inspect { node, client, stacks } => {
+                self.surveys.begin(Asker::Node(node, client), stacks, &mut self.children)
+            }
+            ToLauncher::Surveyed(ticket, statuses) => self.surveys.add_statuses(ticket, statuses),
+            ToLauncher::Stacks { ticket, rank, stacks } => self.surveys.add_stacks(ticket, rank, stacks),
+            ToLauncher::NodeEnded(node) => self.surveys.note_ended(node),
             ToLauncher::Profile(record) => self.records.push(*record),
             ToLauncher::Done | ToLauncher::Heartbeat => {}
         }

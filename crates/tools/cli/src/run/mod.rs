@@ -18,6 +18,7 @@ mod remote;
 mod slurm;
 mod spawn;
 mod store;
+mod surveys;
 
 pub use command_line::describe;
 

@@ -71,7 +71,10 @@ impl Children {
     pub fn send(&mut self, message: &ToDaemon) {
         for child in self.list.iter_mut().filter(|child| !child.is_done && !child.control.closed) {
             match *message {
-                ToDaemon::Input(node, _) | ToDaemon::Credit(node, _) | ToDaemon::Leased(Lessee { node, .. }, _)
+                ToDaemon::Input(node, _)
+                | ToDaemon::Credit(node, _)
+                | ToDaemon::Leased(Lessee { node, .. }, _)
+                | ToDaemon::Inspected(node, ..)
                     if child.nodes.binary_search(&node).is_err() => {}
                 // It has not been given its ranks yet.
                 ToDaemon::End(_) if child.control.is_held => child.abandon(),

@@ -127,7 +127,7 @@ static COMMON: &[Flag] = flags! {
     ["merge-stderr-to-stdout"] => Means(&["--output", "merge"]), "Send the ranks' errors to standard output";
     ["output-filename" "output-directory"] "FOLDER" => OutputFolder, "Also save each rank's output in FOLDER/1/rank.RANK/; takes :nocopy and :nojobid";
     ["stdin" "s"] "RANK|none" => Input, "The rank that gets standard input [default: 0]";
-    ["timeout"] "SECONDS" => Timeout, "End the job after this long, with status 124";
+    ["timeout"] "SECONDS" => Timeout, "After this long, print the ranks' states and stacks, and end the job with status 124";
     ["profile"] => Means(&["-genv", "RANKWIRE_PROFILE=on"]), "At the end, print where the time in MPI went, and which rank the others waited for";
     ["profile-json"] "FILE" => Means(&["-genv", "RANKWIRE_PROFILE_JSON={}"]), "Write the profile as JSON";
     ["profile-html"] "FILE" => Means(&["-genv", "RANKWIRE_PROFILE_HTML={}"]), "Write the profile as a web page";
@@ -205,7 +205,7 @@ static RARE: &[Flag] = flags! {
     ["allow-run-as-root"] => Unneeded, "Root needs no flag";
     ["quiet" "q" "verbose" "v" "silent-abort" "show-progress" "prot" "display-topo" "d" "debug-devel" "debug-daemons"
         "debug-daemons-file" "leave-session-attached" "no-ready-msg"] => Unneeded, "The launcher prints only failures; see --explain";
-    ["report-state-on-timeout" "get-stack-traces"] => Unneeded, "`rankwire status` shows what each rank waits for";
+    ["report-state-on-timeout" "get-stack-traces"] => Unneeded, "`--timeout` always prints the ranks' states and stacks";
     ["ordered-output"] => Unneeded, "Lines are always whole";
     ["noprefix" "no-app-prefix" "novm" "do-not-resolve" "use-regexp" "disable-recovery" "disable-hostname-propagation"
         "pmi-port" "pmi-aggregate" "pmi-noaggregate" "report-child-jobs-separately" "gpu" "tcp"]
