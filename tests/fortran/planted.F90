@@ -34,21 +34,22 @@ contains
     end subroutine
 
     subroutine exchange(data, peer, times)
-        integer :: data(:), peer, times, i
+        integer :: data(:, :), peer, times, i
         do i = 1, times
-            call MPI_Sendrecv_replace(data, size(data), MPI_INTEGER, peer, 0, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
+            call MPI_Sendrecv(data(:, 1), size(data, 1), MPI_INTEGER, peer, 0, data(:, 2), size(data, 1), MPI_INTEGER, &
+                              peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
         end do
     end subroutine
 
     subroutine exchange_on_gpu(peer)
         integer :: peer
-        integer, pointer :: data(:)
+        integer, pointer :: data(:, :)
         type(c_ptr) :: context, address
         if (cuInit(0) /= 0) error stop
         if (retain(context, 0) /= 0) error stop
         if (make_current(context) /= 0) error stop
-        if (device_malloc(address, 4000000_c_size_t) /= 0) error stop
-        call c_f_pointer(address, data, [1000000])
+        if (device_malloc(address, 8000000_c_size_t) /= 0) error stop
+        call c_f_pointer(address, data, [1000000, 2])
         call exchange(data, peer, 4)
     end subroutine
 
@@ -66,7 +67,7 @@ end module
 program planted
     use scenes
     implicit none
-    integer :: rank, small(2) = 0
+    integer :: rank, small(2, 2) = 0
     character(20) :: scene
 
     call get_command_argument(1, scene)

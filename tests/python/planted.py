@@ -8,9 +8,9 @@ from mpi4py import MPI
 world, scene = MPI.COMM_WORLD, sys.argv[1]
 
 
-def exchange(data: object, peer: int, times: int) -> None:
+def exchange(outgoing: object, incoming: object, peer: int, times: int) -> None:
     for _ in range(times):
-        world.Sendrecv_replace([data, MPI.BYTE], peer, source=peer)
+        world.Sendrecv([outgoing, MPI.BYTE], peer, recvbuf=[incoming, MPI.BYTE], source=peer)
 
 
 def gpu_buffer(size: int) -> MPI.buffer:
@@ -26,9 +26,9 @@ if scene in ("late", "uneven", "healthy"):
     is_slow = scene == "late" and world.rank == 2 or scene == "uneven" and world.rank >= 2
     time.sleep(1 if is_slow else 0.2)
 if scene == "chatty" and world.rank % 2:
-    exchange(bytearray(8), 4 - world.rank, 1000)
+    exchange(bytes(8), bytearray(8), 4 - world.rank, 1000)
 if scene == "staged":
-    exchange(gpu_buffer(4_000_000), world.rank ^ 1, 4)
+    exchange(gpu_buffer(4_000_000), gpu_buffer(4_000_000), world.rank ^ 1, 4)
 if scene == "crash" and world.rank == 2:
     ctypes.CDLL(None).atoi(16)
 if scene == "hang" and world.rank == 2:

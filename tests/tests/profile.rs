@@ -146,7 +146,7 @@ fn check_planted(language: &str, program: &Job, places: [&str; 2]) {
     assert!(late.profile["late_ranks"] == json!([2]) && late.outcome.status.success(), "{}", late.profile);
     assert!(watch("uneven").advice().contains("The work is uneven: 2 ranks are late"));
     let chatty = watch("chatty");
-    let exchanges = chatty.call("MPI_Sendrecv_replace");
+    let exchanges = chatty.call("MPI_Sendrecv");
     assert!(exchanges["count"] == 2000 && exchanges["bytes"] == 16000, "{exchanges}");
     assert!(chatty.advice().contains("Ranks 1 and 3 exchanged 2000 of the job's 2000 messages"), "{}", chatty.advice());
     assert!(watch("staged").advice().contains("staged through the host"));

@@ -108,7 +108,7 @@ unsafe extern "C" fn on_asking(signal: c_int, info: *mut siginfo_t, context: *mu
     // SAFETY: the arguments are the kernel's, and `errno` is this thread's.
     unsafe {
         let errno = *libc::__errno_location();
-        halt(signal, info, context).map(offer);
+        halt(signal, info, context).into_iter().for_each(offer);
         *libc::__errno_location() = errno;
     }
 }
@@ -131,7 +131,7 @@ unsafe extern "C" fn on_crash(signal: c_int, mut info: *mut siginfo_t, context: 
     let (process, thread) = (std::process::id(), rustix::thread::gettid().as_raw_nonzero().get());
     match has_reader().then(|| FIRST_THREAD.compare_exchange(0, thread, Relaxed, Relaxed)) {
         // SAFETY: the arguments are the kernel's.
-        Some(Ok(_)) => _ = unsafe { halt(signal, info, context) }.map(offer),
+        Some(Ok(_)) => unsafe { halt(signal, info, context) }.into_iter().for_each(offer),
         // The first thread ends the process once its stack has been read.
         Some(Err(first)) if first != thread => std::thread::sleep(Duration::from_secs(15)),
         _ => {}
