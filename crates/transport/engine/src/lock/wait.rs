@@ -136,8 +136,9 @@ impl Call {
             return self.reset_backoff(backoff);
         }
         if self.cpu_share() == CpuShare::Oversubscribed {
-            let node = self.transport.node().clone();
-            self.inside().core.record_returns(now, &node);
+            let me = self.transport.shm.me.clone();
+            self.inside().core.record_returns(now, &me.node);
+            self.inside().core.spread(now, &me.node, me.control_block());
         }
         let yields_cost = self.inside().core.avoids_yields(now);
         if backoff.armed_at.is_none() && idle < YIELDING && !yields_cost && self.cpu_share() != CpuShare::QuotaLimited {
