@@ -12,8 +12,12 @@ use std::task::{Context, Poll, Waker};
 
 use rankwire_engine::{Call, Engine, RequestId, Result, Step, TaskId};
 
+use crate::tuning::{LOOKS_AT_START, MESSAGE_LOOKS_AT_START};
+
 pub enum Caller<'a> {
     Blocking(&'a mut Call),
+    /// A call that starts an operation, and tries to finish it before making a task. It never suspends.
+    Starting(&'a mut Engine),
     Task(Rc<Task>),
 }
 
@@ -78,6 +82,7 @@ impl Caller<'_> {
                 call.progress();
                 return;
             }
+            Self::Starting(_) => unreachable!("a starting call does not wait"),
             Self::Task(task) => task,
         };
         task.is_parked.set(parked_on.is_some());
@@ -109,7 +114,7 @@ impl Caller<'_> {
         while !self.requests.is_complete(request) {
             match self {
                 Self::Blocking(call) => return call.wait(request).into_result().map(drop),
-                Self::Task(_) => self.park([request]).await,
+                _ => self.park([request]).await,
             }
         }
         self.requests.finish(request).into_result().map(drop)
@@ -125,14 +130,29 @@ impl Caller<'_> {
         self.wait(Ok(request)).await
     }
 
+    /// How many times to look for a message before posting its receive. A task looks only in the call that starts it.
+    #[inline(always)]
+    pub fn message_looks(&mut self) -> u32 {
+        match self {
+            Self::Blocking(call) => call.spin_allowance(),
+            Self::Task(task) if task.id.get().is_some() => 0,
+            _ => message_looks_at_start(self),
+        }
+    }
+
     /// How many times to look at shared memory in a tight loop. A task leaves the looking to its next turn.
     #[inline(always)]
     pub fn spins(&mut self) -> u32 {
         match self {
             Self::Blocking(call) => call.spin_allowance(),
+            Self::Starting(engine) => LOOKS_AT_START * u32::from(!engine.is_oversubscribed()),
             Self::Task(_) => 0,
         }
     }
+}
+
+pub fn message_looks_at_start(engine: &mut Engine) -> u32 {
+    if engine.is_oversubscribed() { 1 } else { MESSAGE_LOOKS_AT_START }
 }
 
 const NOT_POLLED: &str = "a task's caller is used only by its future";
@@ -144,6 +164,7 @@ impl Deref for Caller<'_> {
     fn deref(&self) -> &Engine {
         match self {
             Self::Blocking(call) => call,
+            Self::Starting(engine) => engine,
             // SAFETY: as for `deref_mut`.
             Self::Task(task) => unsafe { task.engine.get().expect(NOT_POLLED).as_ref() },
         }
@@ -155,6 +176,7 @@ impl DerefMut for Caller<'_> {
     fn deref_mut(&mut self) -> &mut Engine {
         match self {
             Self::Blocking(call) => call,
+            Self::Starting(engine) => engine,
             // SAFETY: the poll under way has lent the engine, and a task has one caller. The reference cannot outlast
             // the poll, since suspending needs the caller too.
             Self::Task(task) => unsafe { task.engine.get().expect(NOT_POLLED).as_mut() },

@@ -8,10 +8,8 @@ use rankwire_coll_shm::run_blocking;
 use rankwire_datatype::{Datatype, Named, Op};
 use rankwire_engine::{Call, CommContext, Engine, Rank, RequestId, Result, Status, Tag};
 
-use crate::arguments::mark::Name;
-use crate::arguments::operation::Kind;
 use crate::arguments::operator::Predefined;
-use crate::arguments::{Blocks, Operation, Operator, Root};
+use crate::arguments::{Blocks, Operation, Operator};
 use crate::caller::{Caller, Task};
 use crate::dispatch::Dispatch;
 use crate::messages::{Link, direct};
@@ -111,8 +109,8 @@ impl Collectives {
     #[inline(always)]
     pub fn run(&self, call: &mut Call, given: impl Borrow<Operation>) -> Result<()> {
         let operation = given.borrow();
-        let result = match (short::run_now(call, &self.ranks, &self.slot, operation), &operation.kind) {
-            (Some(Outcome::Done(result)), _) => {
+        let result = match short::run_now(call, &self.ranks, &self.slot, operation) {
+            Some(Outcome::Done(result)) => {
                 // Skip the destructor, which costs a tenth of the call: only uneven blocks have anything to free.
                 if !matches!(operation.input, Blocks::Ranges { .. })
                     && !matches!(operation.output, Blocks::Ranges { .. })
@@ -121,33 +119,15 @@ impl Collectives {
                 }
                 result
             }
-            (Some(Outcome::ByMessages), _) => self.run_again(call, operation),
+            Some(Outcome::ByMessages) => self.run_again(call, operation),
             _ if operation.is_empty(&self.ranks) => return Ok(()),
-            (None, &Kind::Gather { root: Root::Rank(root), equal }) if self.is_direct(call, equal, operation) => {
-                direct::gather(call, self.next_link(operation), root, operation)
+            None if direct::suits(call, &self.ranks, operation) => {
+                direct::run(call, self.next_link(operation), operation)
             }
-            (None, &Kind::Scatter { root: Root::Rank(root), equal }) if self.is_direct(call, equal, operation) => {
-                direct::scatter(call, self.next_link(operation), root, operation)
-            }
-            (None, Kind::Alltoall) if self.is_swap(call, operation) => {
-                direct::swap(call, self.next_link(operation), operation)
-            }
-            (None, _) => self.run_general(call, operation),
+            None => self.run_general(call, operation),
         };
         call.progress_others();
         result
-    }
-
-    #[inline(always)]
-    fn is_swap(&self, engine: &Engine, operation: &Operation) -> bool {
-        let is_varying = self.peers() == 2 && operation.name() == Name::Alltoallv;
-        is_varying && self.is_direct(engine, false, operation) && !operation.overwrites_input()
-    }
-
-    /// Whether a gather's or a scatter's plan would send each block straight to its rank, from and to the host.
-    #[inline(always)]
-    fn is_direct(&self, engine: &Engine, equal: bool, operation: &Operation) -> bool {
-        !self.is_inter() && operation.is_on_host() && (!equal || self.ranks.nodes(engine).count() == 1)
     }
 
     #[inline(always)]
@@ -211,6 +191,16 @@ impl Collectives {
             then(engine, Ok(()));
             return Ok(());
         }
+        if direct::suits_start(engine, &self.ranks, &operation) {
+            let (ranks, id) = (self.ranks.clone(), self.ranks.sequence.next_nonblocking(operation.mark(&self.ranks)));
+            self.ranks.sequence.start(engine, move |engine| {
+                direct::start(engine, ranks, id, &operation, move |engine, ranks, result| {
+                    ranks.sequence.finish(engine, id);
+                    then(engine, result)
+                })
+            });
+            return Ok(());
+        }
         let (ranks, queue) = (self.ranks.clone(), self.nonblocking.clone());
         let ready = operation.after_default_stream(engine, self.comm_context().gpu_order.get());
         let ticket = queue.ticket(engine, &ranks, &operation, ready == Ok(RequestId::DONE));
@@ -226,7 +216,18 @@ impl Collectives {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn start(&self, engine: &mut Engine, operation: Operation) -> Result<RequestId> {
+        let ranks = &self.ranks;
+        let try_now = |id| self.nonblocking.try_now(engine, Link { ranks, id, other_path: None }, &operation);
+        match ranks.sequence.try_nonblocking(operation.mark(ranks), try_now) {
+            true => Ok(RequestId::DONE),
+            false => self.start_task(engine, operation),
+        }
+    }
+
+    #[inline(never)]
+    fn start_task(&self, engine: &mut Engine, operation: Operation) -> Result<RequestId> {
         let request = engine.requests.manual(self.ranks.owner())?;
         let complete =
             move |engine: &mut Engine, result: Result<()>| engine.complete(request, result.map(|()| Status::default()));

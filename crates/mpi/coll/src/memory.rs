@@ -29,6 +29,10 @@ impl Heap {
         })
     }
 
+    pub fn len(&self) -> usize {
+        self.layout.size()
+    }
+
     pub fn address(&self) -> usize {
         self.start.as_ptr() as usize
     }

@@ -31,6 +31,12 @@ pub struct Queue {
     last_ready: Cell<u64>,
 }
 
+/// Whether a short operation of this kind needs no round of its own to learn that a rank has declined it.
+#[inline(always)]
+fn finds_declines(operation: &Operation) -> bool {
+    operation.name().is_synchronising() || operation.name() == Name::Broadcast
+}
+
 impl Queue {
     pub fn new(is_possible: bool) -> Self {
         let (issued, serving, waiting, last_ready) = Default::default();
@@ -52,6 +58,12 @@ impl Queue {
         ticket.inspect(|&ticket| self.last_ready.update(|last| if is_ready { ticket } else { last }))
     }
 
+    /// Tries to finish an operation as it starts, while no ticket is out. If it does not, the operation must be run next.
+    #[inline(always)]
+    pub fn try_now(&self, engine: &mut Engine, link: Link, operation: &Operation) -> bool {
+        finds_declines(operation) && short::try_now(engine, link, &self.slot, operation)
+    }
+
     /// `ready` completes when the buffers may be touched.
     pub async fn run(
         &self,
@@ -62,8 +74,7 @@ impl Queue {
         ready: Result<RequestId>,
     ) -> Result<()> {
         let mut outcome = None;
-        let finds_declines = operation.name().is_synchronising() || operation.name() == Name::Broadcast;
-        if ticket == Some(self.serving.get()) && ready == Ok(RequestId::DONE) && finds_declines {
+        if ticket == Some(self.serving.get()) && ready == Ok(RequestId::DONE) && finds_declines(operation) {
             outcome = short::run(caller, link, &self.slot, operation).await;
             outcome.iter().for_each(|_| self.pass_turn(caller));
         }

@@ -13,7 +13,7 @@ use crate::arguments::operation::Kind;
 use crate::arguments::{Operation, Operator, Root};
 use crate::caller::{Caller, Task};
 use crate::dispatch::Dispatch;
-use crate::messages::Link;
+use crate::messages::{Link, direct};
 use crate::node::{AttachmentSlot, Outcome, short};
 use crate::participants::Participants;
 use crate::plans::{Workspace, planning};
@@ -37,7 +37,19 @@ impl Persistent {
     }
 
     pub fn start(self: &Rc<Self>, engine: &mut Engine) -> Result<RequestId> {
+        if self.starts.get() > 0 && short::try_now(engine, self.link(), &self.slot, &self.operation) {
+            self.starts.update(|starts| starts + 1);
+            return Ok(RequestId::DONE);
+        }
         let (this, request) = (self.clone(), engine.requests.manual(self.ranks.owner())?);
+        if self.starts.get() > 0 && direct::suits_start(engine, &self.ranks, &self.operation) {
+            let id = self.link().id;
+            self.starts.update(|starts| starts + 1);
+            direct::start(engine, self.ranks.clone(), id, &self.operation, move |engine, _, result| {
+                engine.complete(request, result.map(|()| Status::default()))
+            });
+            return Ok(request);
+        }
         let ready = self.operation.after_default_stream(engine, self.ranks.comm_context.gpu_order.get());
         Task::start(engine, self.operation.local_bytes(), move |mut caller| async move {
             let result = this.run(&mut caller, ready).await;
@@ -46,8 +58,12 @@ impl Persistent {
         Ok(request)
     }
 
+    fn link(&self) -> Link<'_> {
+        Link { ranks: &self.ranks, id: CallId { number: self.starts.get(), ..self.id }, other_path: None }
+    }
+
     async fn run(&self, caller: &mut Caller<'_>, ready: Result<RequestId>) -> Result<()> {
-        let link = Link { ranks: &self.ranks, id: CallId { number: self.starts.get(), ..self.id }, other_path: None };
+        let link = self.link();
         let prepared = if link.id.number == 0 { Box::pin(self.prepare(caller, link)).await } else { Ok(()) };
         // After a failure here the rank still takes part, so that the others are not left waiting.
         let ordered = caller.wait(ready).await;

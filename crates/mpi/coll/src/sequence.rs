@@ -143,6 +143,16 @@ impl Sequence {
         CallId { sparse_index: Some(index), ..self.blocking_id(number, mark.with_digest(index % 16)) }
     }
 
+    /// Offers the next nonblocking operation's id to `run`, if no other is unfinished, and uses it up if that returns true.
+    #[inline(always)]
+    pub fn try_nonblocking(&self, mark: Mark, run: impl FnOnce(CallId) -> bool) -> bool {
+        let number = self.nonblocking.get();
+        let is_first = self.window.borrow().is_empty();
+        let is_done = is_first && run(self.id(number, FIRST_NONBLOCKING, NONBLOCKING_TAGS, mark));
+        self.nonblocking.set(number + u64::from(is_done));
+        is_done
+    }
+
     /// The caller passes it to [`Sequence::start`] at once.
     pub fn next_nonblocking(&self, mark: Mark) -> CallId {
         self.id(self.nonblocking.replace(self.nonblocking.get() + 1), FIRST_NONBLOCKING, NONBLOCKING_TAGS, mark)

@@ -21,6 +21,9 @@ pub const POLLS_BEFORE_DOUBT: u64 = 16;
 /// A task with no more requests than this checks each message as it arrives.
 pub const WATCHED_REQUESTS: usize = 64;
 
+/// A short nonblocking call looks this often for the others' posts as it starts, which takes about as long as making and
+/// running the task that it may so avoid.
+pub const LOOKS_AT_START: u32 = 500;
 /// A task polls the segment for this many rounds of progress before it asks to be woken.
 pub const POLLS_BEFORE_WATCHING: u32 = 64;
 
@@ -83,7 +86,12 @@ pub fn cma_tuner(members: usize, is_oversubscribed: bool, block: usize) -> Autot
     Autotuner::new(margin, 8..4096).starting_after(2).with_warm_up(lap as u32)
 }
 
-/// A gather's root looks for blocks up to this size in turn, before it posts receives.
+/// A nonblocking call whose blocks go straight to their ranks sends them without a plan, if its buffers are shorter than
+/// this. A longer one leaves even its own copy to a task, which the progress thread may run.
+pub const DIRECT_AT_START: u64 = 256 * KIB as u64;
+/// A nonblocking call looks this often for a short message as it starts. Each look is followed by a pause.
+pub const MESSAGE_LOOKS_AT_START: u32 = 12;
+/// A call without a plan looks for blocks up to this size in turn, before it posts receives.
 pub const AWAITED_BLOCK: u64 = 4 * KIB as u64;
 
 /// On a segment, a side that is on a GPU or has gaps is staged through host memory, this much at a time.

@@ -121,7 +121,7 @@ impl Segment {
     }
 
     /// Starts a call. Numbers rise, and are the same at all members; they may have gaps. Until this member has posted
-    /// or ended a phase, it may begin the same call again.
+    /// or ended a phase, it may begin the same call again; and also after a [`Phase::try_short`](crate::Phase::try_short).
     #[inline(always)]
     pub fn begin(&mut self, number: u64, signature: Signature) {
         self.call = (number + self.skipped) << STEP_BITS | CALL_STEPS;
@@ -235,6 +235,11 @@ impl Segment {
     pub(crate) fn label(&self, member: usize, step: Step) -> Option<Label> {
         let slot = self.section(member).slot(step);
         (slot.step.load(Acquire) == step).then(|| Label(slot.label.load(Relaxed)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_posted(&self, step: Step) -> bool {
+        self.posted[slot_index(step)] == step
     }
 
     /// The bytes of a post, of which about `len` will be read.

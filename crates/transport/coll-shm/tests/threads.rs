@@ -147,8 +147,8 @@ fn random_call(segment: &mut Segment, sleeper: &mut Sleeper, call: usize, random
     };
     // Members take the short forms at different times.
     let is_short =
-        !(call + me).is_multiple_of(3) && segment.is_short(form, len) && !(in_place && matches!(kind, 4 | 5));
-    let short = ShortCall {
+        !(call + me).is_multiple_of(4) && segment.is_short(form, len) && !(in_place && matches!(kind, 4 | 5));
+    let short = || ShortCall {
         form,
         input: if form == Form::Allgather { input.wrapping_add(me * len) } else { input },
         output,
@@ -161,13 +161,18 @@ fn random_call(segment: &mut Segment, sleeper: &mut Sleeper, call: usize, random
         // SAFETY: the operands and the output have `len` bytes.
         fold: |operands: &[*const u8], len| unsafe { sum(operands, output, len) },
     };
+    let signature = segment.signature();
+    // SAFETY: both buffers have `count` floats for each member.
+    let is_done = is_short && (call + me) % 4 == 3 && unsafe { Phase::new(segment, sleeper).try_short(short()) };
+    segment.begin(call as u64 * 3 / 2, signature);
     let phase = Phase::new(segment, sleeper);
     let result = run_blocking(async {
         // SAFETY: both buffers have `count` floats for each member.
         unsafe {
             match kind {
-                _ if is_short && (call + me) % 3 == 1 => phase.short_blocking(short).map(|is_done| assert!(is_done)),
-                _ if is_short => phase.short(short).await.map(|is_done| assert!(is_done)),
+                _ if is_done => Ok(()),
+                _ if is_short && (call + me) % 4 == 1 => phase.short_blocking(short()).map(|is_done| assert!(is_done)),
+                _ if is_short => phase.short(short()).await.map(|is_done| assert!(is_done)),
                 0 => phase.barrier().await,
                 1 => phase.broadcast(root, output, len).await,
                 2 | 3 => phase.reduce(4, reduces_to, input, output, len).await,

@@ -57,6 +57,21 @@ pub struct Neighbours {
     pub cartesian: bool,
 }
 
+impl Neighbours {
+    /// Each output block that has a source, and that rank, in the order in which their messages come.
+    #[inline]
+    pub fn incoming(&self) -> impl Iterator<Item = (usize, usize)> {
+        let blocks = (0..self.sources.len()).map(|index| index ^ usize::from(self.cartesian));
+        blocks.filter_map(|block| Some((block, self.sources[block]?)))
+    }
+
+    /// Each input block that has a destination, and that rank.
+    #[inline]
+    pub fn outgoing(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.destinations.iter().enumerate().filter_map(|(block, destination)| Some((block, (*destination)?)))
+    }
+}
+
 /// The neighbourhood collectives: input block `i` goes to destination `i`, output block `i` comes from source `i`.
 /// Every edge carries a message, so its two ends stay in step whatever sizes they give.
 pub fn neighbour_exchange(
@@ -65,15 +80,11 @@ pub fn neighbour_exchange(
     input_size: impl Fn(usize) -> usize,
     output_size: impl Fn(usize) -> usize,
 ) {
-    for block in (0..neighbours.sources.len()).map(|index| index ^ usize::from(neighbours.cartesian)) {
-        if let Some(source) = neighbours.sources[block] {
-            plan.receive_even_if_empty(source, Span::output(block, output_size(block)));
-        }
+    for (block, source) in neighbours.incoming() {
+        plan.receive_even_if_empty(source, Span::output(block, output_size(block)));
     }
-    for (block, destination) in neighbours.destinations.iter().enumerate() {
-        if let Some(destination) = *destination {
-            plan.send_even_if_empty(destination, Span::input(block, input_size(block)));
-        }
+    for (block, destination) in neighbours.outgoing() {
+        plan.send_even_if_empty(destination, Span::input(block, input_size(block)));
     }
     plan.wait();
 }

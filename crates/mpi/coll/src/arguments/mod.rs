@@ -5,6 +5,8 @@ pub mod mark;
 pub mod operation;
 #[allow(unsafe_code)]
 pub mod operator;
+#[allow(unsafe_code)]
+mod user_function;
 
 pub use blocks::Blocks;
 pub use operation::{Kind, Operation};

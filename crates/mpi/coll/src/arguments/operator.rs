@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use rankwire_datatype::{Datatype, Op, Reducer};
 use rankwire_engine::{Error, ErrorClass, Result};
+use smallvec::SmallVec;
 
+use super::user_function::UserFunction;
 use crate::arguments::mark::{Mark, Name};
 use crate::caller::Caller;
-use crate::memory::Heap;
-use crate::tuning::USER_FOLD_BYTES;
 
 #[derive(Clone, Debug)]
 pub struct Operator(Function);
@@ -109,7 +109,7 @@ impl Operator {
             },
             Function::User(user) => {
                 let (user, operands) =
-                    (Rc::as_ptr(user), operands.iter().map(|it| it.expose_provenance()).collect::<Vec<_>>());
+                    (Rc::as_ptr(user), operands.iter().map(|it| it.expose_provenance()).collect::<SmallVec<[_; 16]>>());
                 // SAFETY: the operands and the output are valid, and this future keeps the function until the
                 // callback has run. Its count of references must not change without the global lock.
                 return caller
@@ -125,55 +125,4 @@ impl Operator {
 pub(crate) fn no_kernel() -> Error {
     let message = "the GPU could not start a reduction: set RANKWIRE_GPU_KERNELS=off to reduce on the host";
     Error::new(ErrorClass::Other, message)
-}
-
-struct UserFunction {
-    datatype: Datatype,
-    commutative: bool,
-    function: Box<dyn Fn(usize, usize, usize)>,
-}
-
-impl std::fmt::Debug for UserFunction {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("UserFunction").field("commutative", &self.commutative).finish_non_exhaustive()
-    }
-}
-
-impl UserFunction {
-    /// The left fold of `len` packed bytes at each of `operands`. It touches nothing that the global lock guards.
-    ///
-    /// # Safety
-    /// As for [`Reducer::fold`], and `len` is a whole number of elements, not zero.
-    unsafe fn fold(&self, operands: &[usize], into: usize, len: usize) -> Result<()> {
-        let (size, layout) = (self.datatype.size() as usize, self.datatype.layout());
-        let at_once = (USER_FOLD_BYTES / size.max(self.datatype.extent().unsigned_abs() as usize)).clamp(1, len / size);
-        let (_left, mut left) = self.room(at_once)?;
-        let (_right, mut right) = self.room(at_once)?;
-        for start in (0..len).step_by(at_once * size) {
-            let bytes = (len - start).min(at_once * size);
-            // SAFETY: the operands and `into` hold `len` bytes, and `left` and `right` have room for these elements.
-            unsafe {
-                layout.unpack(left, 0, (operands[0] + start) as *const u8, bytes);
-                for operand in &operands[1..] {
-                    layout.unpack(right, 0, (operand + start) as *const u8, bytes);
-                    (self.function)(left as usize, right as usize, bytes / size);
-                    (left, right) = (right, left);
-                }
-                layout.pack(left, 0, (into + start) as *mut u8, bytes);
-            }
-        }
-        Ok(())
-    }
-
-    /// Memory for `count` elements, and the aligned base that their displacements count from. It covers their
-    /// padding too, since a function may assign whole structures.
-    fn room(&self, count: usize) -> Result<(Heap, *mut u8)> {
-        let data = self.datatype.layout().span(count as u64 * self.datatype.size());
-        let lower = self.datatype.lb();
-        let upper = lower.saturating_add(self.datatype.extent().saturating_mul(count as i64));
-        let start = data.start.min(lower).min(upper) & -(Heap::ALIGNMENT as i64);
-        let heap = Heap::new(data.end.max(lower).max(upper).abs_diff(start) as usize)?;
-        let base = heap.address().wrapping_sub(start as usize) as *mut u8;
-        Ok((heap, base))
-    }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rankwire_coll_shm::{Phase, Segment, ShortCall, Stop, run_blocking};
-use rankwire_engine::{Call, Path};
+use rankwire_engine::{Call, Engine, Path};
 
 use super::attachment::{Attachment, AttachmentSlot};
 use super::call::count_sent;
@@ -61,6 +61,25 @@ fn begin(segment: &mut Segment, link: Link, shape: &Shape) {
     segment.begin(link.id.number, signature(link.id.mark, root, shape.signature_length()));
 }
 
+/// Tries to finish a nonblocking or persistent call as it starts. If it returns false, [`run`] must follow.
+#[inline(never)]
+pub fn try_now(engine: &mut Engine, link: Link, slot: &AttachmentSlot, operation: &Operation) -> bool {
+    let Some(mut attachment) = slot.take() else { return false };
+    let is_done = prepare(&attachment, operation).is_some_and(|(shape, short)| {
+        let Attachment { segment, mapping, .. } = &mut *attachment;
+        let member = &mut Member { caller: &mut Caller::Starting(engine), link, mapping, operator: None };
+        begin(segment, link, &shape);
+        // SAFETY: `prepare` has checked the call, and nothing keeps its buffers.
+        let is_done = unsafe { Phase::new(segment, member).try_short(short) };
+        if is_done {
+            count_sent(member, &shape, Path::SharedMemory, shape.len);
+        }
+        is_done
+    });
+    slot.put_back(attachment);
+    is_done
+}
+
 /// For a nonblocking or persistent call whose buffers are ready. `None`, having done nothing, if it does not apply.
 pub async fn run(
     caller: &mut Caller<'_>,
@@ -100,8 +119,10 @@ pub fn run_now(
         Kind::Allreduce => run_kind(call, ranks, slot, operation, |kind| matches!(kind, Kind::Allreduce)),
         Kind::Allgather => run_kind(call, ranks, slot, operation, |kind| matches!(kind, Kind::Allgather)),
         Kind::Alltoall => run_kind(call, ranks, slot, operation, |kind| matches!(kind, Kind::Alltoall)),
-        Kind::Gather { .. } | Kind::Scatter { .. } | Kind::Neighbours(_) => None,
-        _ => run_kind(call, ranks, slot, operation, |_| true),
+        Kind::Reduce(_) => run_kind(call, ranks, slot, operation, |kind| matches!(kind, Kind::Reduce(_))),
+        Kind::ReduceScatter => run_kind(call, ranks, slot, operation, |kind| matches!(kind, Kind::ReduceScatter)),
+        Kind::Scan { .. } => run_kind(call, ranks, slot, operation, |kind| matches!(kind, Kind::Scan { .. })),
+        Kind::Gather { .. } | Kind::Scatter { .. } | Kind::Neighbours(_) | Kind::ReduceLocal => None,
     }
 }
 

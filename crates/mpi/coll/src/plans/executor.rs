@@ -155,14 +155,14 @@ impl<'a, 'b> Executor<'a, 'b> {
     }
 
     pub(super) async fn run_rounds(&mut self) {
-        // A round's last receive is left to its end, where a blocking call may need no request for it.
+        // A round's last receive is left to its end, where it may need no request for it.
         let mut last_receive = None;
         for index in 0..self.workspace.plan.steps().len() {
             match (self.workspace.plan.steps()[index].clone(), self.link) {
                 _ if self.workspace.transfers.is_aborted() => break,
                 (Step::Wait, link) => {
                     if let Some(((from, span), link)) = last_receive.take().zip(link) {
-                        let (buffer, looks) = (self.buffer(span), self.caller.spins());
+                        let (buffer, looks) = (self.buffer(span), self.caller.message_looks());
                         self.workspace.transfers.receive_soon(self.caller, link, from, buffer, looks);
                     }
                     if !self.workspace.transfers.is_idle() {
@@ -173,7 +173,8 @@ impl<'a, 'b> Executor<'a, 'b> {
                 (Step::Receive { from, span }, Some(link)) => self.receive(link, last_receive.replace((from, span))),
                 (Step::Node(step), Some(link)) => {
                     self.receive(link, last_receive.take());
-                    self.run_on_node(step).await
+                    // It is boxed so that the future of a plan without such steps is small.
+                    Box::pin(self.run_on_node(step)).await
                 }
                 (Step::Copy { .. } | Step::Fold { .. }, _) if self.workspace.transfers.has_failed() => {}
                 (Step::Copy { from, to }, _) => {
@@ -260,7 +261,7 @@ impl<'a, 'b> Executor<'a, 'b> {
         let is_receiver = given.is_none();
         let ran: Result<Result<()>, Stop> = match self.workspace.transfers.failure() {
             Some(error) if given.is_some_and(|span| self.may_be_wrong(span)) => Err(node.stop_for(error.clone())),
-            _ => Box::pin(node.run(self.caller, &operation)).await,
+            _ => node.run(self.caller, &operation).await,
         };
         let transfers = &mut self.workspace.transfers;
         if let Ok(result) = ran {

@@ -82,7 +82,7 @@ impl<P: Process> Phase<'_, P> {
         call: ShortCall<impl Fn(usize) -> Range<usize>, impl FnOnce(&[*const u8], usize)>,
     ) -> Result<bool, Stop> {
         let (step, me) = (self.take_steps(1), self.segment.me);
-        if let Some(len) = self.segment.short_post(call.form, call.len) {
+        if let Some(len) = self.segment.short_post(call.form, call.len).filter(|_| !self.segment.has_posted(step)) {
             let room = self.room(step, len).await?;
             // SAFETY: the input is valid, and the room was found for this call.
             unsafe { self.post_short(room, &call) };
@@ -113,6 +113,35 @@ impl<P: Process> Phase<'_, P> {
         }
         // SAFETY: the buffers are valid.
         unsafe { self.collect_short(step, call) }
+    }
+
+    /// The same, if that takes no more waiting than the process's spins, for all posts together. If it returns false,
+    /// this member may have posted, and must begin the call again with [`Phase::short`].
+    ///
+    /// # Safety
+    /// As for [`Phase::short`].
+    #[inline(always)]
+    pub unsafe fn try_short(
+        mut self,
+        call: ShortCall<impl Fn(usize) -> Range<usize>, impl FnOnce(&[*const u8], usize)>,
+    ) -> bool {
+        let (step, me, mut looks) = (self.take_steps(1), self.segment.me, self.process.spins());
+        if let Some(len) = self.segment.short_post(call.form, call.len) {
+            let Ok(room) = self.segment.find_room(step, len, step) else { return false };
+            // SAFETY: the input is valid, and the room was found for this call.
+            unsafe { self.post_short(room, &call) };
+        }
+        for member in self.segment.sources(call.form).filter(|&member| member != me) {
+            loop {
+                match self.segment.label(member, step) {
+                    Some(label) if label.signature() == self.segment.signature => break,
+                    None if looks > 0 => looks -= 1,
+                    _ => return false,
+                }
+            }
+        }
+        // SAFETY: the buffers are valid. Every post has come and agrees, so nothing waits or stops.
+        unsafe { self.collect_short(step, call) }.is_ok()
     }
 
     #[inline(always)]

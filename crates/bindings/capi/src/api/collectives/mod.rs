@@ -12,21 +12,13 @@ use crate::prelude::*;
 
 #[inline(always)]
 fn perform(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
-    if matches!(how, How::Blocking(_)) {
-        comm.collectives().run(mpi, operation)
-    } else {
-        start(mpi, comm, how, operation)
-    }
-}
-
-#[inline(never)]
-fn start(mpi: &mut Mpi, comm: &CommRef, how: How, operation: Operation) -> Result<()> {
-    let request = match how {
+    let (id, request) = match how {
+        How::Blocking(_) => return comm.collectives().run(mpi, operation),
         How::Enqueued => return crate::api::streams::enqueue_collective(mpi, comm, operation),
-        How::Persistent(_) => comm.collectives().persistent(mpi, operation)?,
-        _ => comm.collectives().start(mpi, operation)?,
+        How::Nonblocking(request) => (comm.collectives().start(mpi, operation)?, request),
+        How::Persistent(request) => (comm.collectives().persistent(mpi, operation)?, request),
     };
-    how.deliver(mpi, comm, request)
+    request.set(mpi.request(id, comm))
 }
 
 /// A rank's place in a rooted collective.
