@@ -6,6 +6,8 @@
 
 enum Way { UNEXPECTED, MATCHED, POSTED, IN_STATUS, WAYS };
 
+static int is_synchronous;
+
 static void truncate_to(int room, int bytes, enum Way way) {
     unsigned char *out = patterned(bytes, rank), *in = blank(room);
     MPI_Request send, receive;
@@ -14,7 +16,7 @@ static void truncate_to(int room, int bytes, enum Way way) {
     int from = previous_rank(), next;
     if (way >= POSTED) MPI_Irecv(in, room, MPI_BYTE, from, 1, MPI_COMM_WORLD, &receive);
     MPI_Barrier(MPI_COMM_WORLD);
-    MPI_Isend(out, bytes, MPI_BYTE, next_rank(), 1, MPI_COMM_WORLD, &send);
+    (is_synchronous ? MPI_Issend : MPI_Isend)(out, bytes, MPI_BYTE, next_rank(), 1, MPI_COMM_WORLD, &send);
     if (way == UNEXPECTED) {
         MPI_Probe(from, 1, MPI_COMM_WORLD, &status);
         CHECK_ERROR(MPI_Recv(in, room, MPI_BYTE, from, 1, MPI_COMM_WORLD, &status), MPI_ERR_TRUNCATE);
@@ -40,6 +42,7 @@ int main(void) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     FOR_EACH_SIZE(bytes)
         for (enum Way way = 0; way < WAYS && bytes; way++)
-            truncate_to(bytes - 1, bytes, way), truncate_to(4, bytes, way), truncate_to(0, bytes, way);
+            for (is_synchronous = 0; is_synchronous <= (bytes <= 4096); is_synchronous++)
+                truncate_to(bytes - 1, bytes, way), truncate_to(4, bytes, way), truncate_to(0, bytes, way);
     return MPI_Finalize();
 }

@@ -5,7 +5,7 @@
 
 use std::alloc::Layout;
 
-use rankwire_engine::{Buffer, Error, ErrorClass, Place, Result};
+use rankwire_engine::{Buffer, Error, ErrorClass, Place, RequestId, Result};
 use rankwire_settings::GpuOrder;
 
 use crate::args::{Address, Later, Rank};
@@ -119,8 +119,10 @@ impl Mpi {
     /// Copies all of `from` to the start of `to`, wherever they are.
     pub fn copy_now(&mut self, from: Buffer, to: Buffer, order: GpuOrder) -> Result<()> {
         self.wait_for_default_stream([&from, &to], order)?;
-        let id = self.copy(&to, &from)?;
-        self.wait(id).into_result().map(drop)
+        match self.copy(&to, &from)? {
+            RequestId::DONE => Ok(()),
+            id => self.wait(id).into_result().map(drop),
+        }
     }
 
     /// A buffer's packed bytes, in host memory for a request to keep.

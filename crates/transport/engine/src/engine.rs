@@ -14,7 +14,7 @@ use crate::transport::{Directory, Network, Transport, Waker};
 use rankwire_gpu::Gpus;
 use rankwire_os::memory::SharedFile;
 use rankwire_settings::{Choice, Settings};
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::rc::Rc;
 
 /// What an engine must know of its job.
@@ -55,7 +55,7 @@ pub struct Engine {
     /// Each [`Working`] is a clone.
     pub(crate) working: Rc<()>,
     pub(crate) background: Background,
-    extensions: Vec<Rc<dyn Any>>,
+    extensions: Vec<(TypeId, Rc<dyn Any>)>,
     cpu_share: Option<CpuShare>,
     /// The choices made so far. `gpus` keeps its own.
     pub findings: Findings,
@@ -98,9 +98,10 @@ impl Engine {
 
     /// The one `T` of this engine, for state that a layer above keeps for the whole process.
     pub fn extension<T: Any + Default>(&mut self) -> Rc<T> {
-        self.extensions.iter().find_map(|state| state.clone().downcast().ok()).unwrap_or_else(|| {
+        let found = self.extensions.iter().find(|(id, _)| *id == TypeId::of::<T>());
+        found.and_then(|(_, state)| state.clone().downcast().ok()).unwrap_or_else(|| {
             let state = Rc::new(T::default());
-            self.extensions.push(state.clone());
+            self.extensions.push((TypeId::of::<T>(), state.clone()));
             state
         })
     }

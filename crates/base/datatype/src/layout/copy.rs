@@ -184,7 +184,9 @@ impl Blocks {
         };
         let prefetched = if PACK || stride.unsigned_abs() < 32 { 0 } else { count.saturating_sub(RUNS_AHEAD) };
         (0..prefetched).for_each(|_| copy_next(true));
-        (prefetched..count).for_each(|_| copy_next(false));
+        // Four at a time, since for short runs the loop's own instructions are half the work.
+        (0..(count - prefetched) / 4).for_each(|_| (0..4).for_each(|_| copy_next(false)));
+        (0..(count - prefetched) % 4).for_each(|_| copy_next(false));
     }
 }
 

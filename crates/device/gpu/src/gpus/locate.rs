@@ -12,6 +12,12 @@ impl Gpus {
         if self.locator.attention.fired() { self.ask_drivers(address) } else { Place::Host }
     }
 
+    /// If not, every address is on the host.
+    #[inline]
+    pub fn may_have_driver(&self) -> bool {
+        self.locator.attention.fired()
+    }
+
     /// Whether [`locate`](Self::locate) would answer "host". It costs less where the answer is no.
     #[inline]
     pub fn is_on_host(&mut self, address: usize) -> bool {

@@ -29,12 +29,16 @@ impl Call {
     #[inline(always)]
     pub fn receive(&mut self, subcontext: Subcontext, pattern: Pattern, buffer: Buffer) -> Result<Completion> {
         let looks = self.spin_allowance();
-        match self.try_receive(subcontext, pattern, &buffer, looks) {
-            Attempt::Received(status) => {
+        let taken = match self.try_receive(subcontext, pattern, &buffer, looks) {
+            Attempt::Received(status) => Some(status),
+            _ => self.try_receive_unexpected(subcontext, pattern, &buffer),
+        };
+        match taken {
+            Some(status) => {
                 self.progress_others();
                 Ok(Completion { status, error: None, owner: subcontext.comm_context.owner.get() })
             }
-            _ => self.receive_with_request(subcontext, pattern, buffer),
+            None => self.receive_with_request(subcontext, pattern, buffer),
         }
     }
 
@@ -54,7 +58,10 @@ impl Call {
     ) -> Result<Completion> {
         let send = send.filter(|(to, tag, buffer)| !self.try_send(subcontext, *to, *tag, buffer));
         match (send, receive) {
-            (None, None) => Ok(Completion::default()),
+            (None, None) => {
+                self.progress_others();
+                Ok(Completion::default())
+            }
             (None, Some((pattern, buffer))) => self.receive(subcontext, pattern, buffer),
             (Some(send), receive) => self.exchange_with_requests(subcontext, send, receive),
         }

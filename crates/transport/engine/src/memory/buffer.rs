@@ -206,6 +206,24 @@ impl Buffer {
         }
     }
 
+    /// Copies `bytes` to the start of the packed stream, if this is on the host and holds them.
+    #[inline]
+    pub(crate) fn try_fill(&self, bytes: &[u8]) -> bool {
+        let fits = self.is_on_host() && bytes.len() as u64 <= self.len;
+        if fits {
+            // SAFETY: checked above.
+            unsafe { self.write(0, bytes.as_ptr(), bytes.len()) };
+        }
+        fits
+    }
+
+    /// Copies the whole of a host buffer to `out`, which is as long.
+    pub(crate) fn copy_to_slice(&self, out: &mut [u8]) {
+        assert!(self.is_on_host() && out.len() as u64 == self.len);
+        // SAFETY: checked above.
+        unsafe { self.read(0, out.as_mut_ptr(), out.len()) }
+    }
+
     /// Copies all of `from` to the start of this buffer. Both are on the host.
     #[inline]
     pub(crate) fn fill_from(&self, from: &Self) {

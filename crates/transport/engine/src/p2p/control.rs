@@ -62,7 +62,12 @@ pub(super) fn send_fin(engine: &mut Engine, id: RequestId, bytes: u64, path: Pat
         Control::about(kind::FIN, partner, &Fin { bytes, path: if is_send { Fin::UNCOUNTED } else { path as u64 } });
     if !is_send {
         advance(engine, id, bytes);
-        return send(engine, peer, fin);
+        if !try_send(engine, peer, &fin) {
+            // The program may now leave MPI, and the sender waits for this.
+            engine.tasks.need_progress_thread();
+            engine.p2p.outbox(peer).control.push_back((fin, None));
+        }
+        return;
     }
     engine.transport.count_sent(peer, path, bytes);
     match try_send(engine, peer, &fin) {

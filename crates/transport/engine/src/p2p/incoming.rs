@@ -109,7 +109,7 @@ fn drain_network(engine: &mut Engine, polled: Polled) {
 /// # Safety
 /// `payload` is readable, and nobody writes it meanwhile. The same holds for the functions that this calls.
 #[inline(always)]
-unsafe fn on_packet(engine: &mut Engine, peer: Peer, header: Header, payload: Piece) {
+pub(super) unsafe fn on_packet(engine: &mut Engine, peer: Peer, header: Header, payload: Piece) {
     engine.events += 1;
     // SAFETY: each of these only reads the payload, and before it returns.
     unsafe {

@@ -65,6 +65,21 @@ impl Engine {
         Attempt::Nothing
     }
 
+    /// Takes a message from the unexpected queue with no request, if the first that matches is whole and fits a host buffer.
+    #[inline]
+    pub fn try_receive_unexpected(
+        &mut self,
+        subcontext: Subcontext,
+        pattern: Pattern,
+        buffer: &Buffer,
+    ) -> Option<Status> {
+        let unexpected = &mut self.p2p.contexts.own(subcontext.own_context()).unexpected;
+        let message = unexpected.take_if(pattern, |message| message.copy_to(buffer))?;
+        credit::refund(self, &message);
+        self.events += 1;
+        Some(message.status())
+    }
+
     /// Starts a receive. A source must be a rank of the remote group.
     #[inline]
     pub fn start_receive(&mut self, subcontext: Subcontext, pattern: Pattern, buffer: Buffer) -> Result<RequestId> {

@@ -11,6 +11,7 @@ use super::state::request::{Phase, Request};
 use super::wire::{Control, Cts, Fin, LONGEST_TAIL, Rts, kind, method};
 use super::{cma, gpu};
 use crate::engine::Engine;
+use crate::memory::Buffer;
 use crate::naming::{Peer, RequestId};
 use crate::report::Path;
 use crate::transport::{Bulk, Exposed};
@@ -24,6 +25,9 @@ fn pending_peer(engine: &mut Engine, id: Option<RequestId>) -> Option<Peer> {
 }
 
 pub(super) fn rts_for(engine: &mut Engine, id: RequestId, envelope: Header) -> Envelope {
+    if engine.requests[id].buffer.len() <= LONGEST_TAIL as u64 && engine.requests[id].buffer.is_on_host() {
+        return whole_rts(id, &engine.requests[id].buffer, envelope);
+    }
     let earlier = engine.p2p.load.last_send.replace(id);
     let is_busy = pending_peer(engine, earlier).is_some_and(|peer| peer != engine.requests[id].peer);
     let buffer = &engine.requests[id].buffer;
@@ -36,6 +40,14 @@ pub(super) fn rts_for(engine: &mut Engine, id: RequestId, envelope: Header) -> E
         Control::new(Header { kind: kind::RTS, ..envelope }, &rts).with_tail(key.as_deref().unwrap_or(&handle)),
         id,
     )
+}
+
+fn whole_rts(id: RequestId, buffer: &Buffer, envelope: Header) -> Envelope {
+    let rts = Rts { len: buffer.len(), request: id, flags: Rts::WHOLE, ..Rts::zeroed() };
+    let mut packet = Control::new(Header { kind: kind::RTS, ..envelope }, &rts);
+    packet.payload.resize(size_of::<Rts>() + buffer.len() as usize, 0);
+    buffer.copy_to_slice(&mut packet.payload[size_of::<Rts>()..]);
+    Envelope::Control(packet, id)
 }
 
 /// Lets the receiver read a send's bytes over the network, and gives the key for that.
@@ -53,6 +65,12 @@ pub(super) fn accept(engine: &mut Engine, id: RequestId, rts: &Rts, handle: &[u8
     let request = &mut engine.requests[id];
     request.partner = rts.request;
     let (peer, len, on_host) = (request.peer, request.remaining, request.buffer.is_on_host());
+    let is_whole = rts.flags & Rts::WHOLE != 0;
+    if is_whole && len > 0 && request.buffer.try_fill(handle) {
+        let path = if engine.transport.is_local(peer) { Path::SharedMemory } else { Path::Network };
+        return control::send_fin(engine, id, len, path);
+    }
+    let handle = if is_whole { &[] } else { handle };
     let earlier = engine.p2p.load.last_receive.replace(id);
     let also_from = pending_peer(engine, earlier);
     let load = &mut engine.p2p.load;

@@ -8,8 +8,9 @@ use super::wire::{envelope, kind};
 use super::{incoming, outgoing};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Piece};
 use crate::naming::{Pattern, Peer, Rank, RequestId, Subcontext, Tag};
+use crate::report::Path;
 use rankwire_gpu::Place;
 
 /// The longest message that goes with no request.
@@ -128,6 +129,9 @@ fn send_with_request(
         hear_from(engine, peer);
     }
     let lacks_credit = is_eager && engine.p2p.endpoints.entry(peer).is_paused;
+    if peer == engine.me() && is_eager && !lacks_credit && copy_to_self(engine, subcontext, to, tag, &buffer) {
+        return Ok(RequestId::DONE);
+    }
     let fence = order::fence(engine, &buffer, subcontext.gpu_order());
     let is_short = is_eager
         && !buffer.is_on_host()
@@ -159,6 +163,25 @@ fn send_with_request(
         engine.offload(len);
     }
     if is_short { short::wrap(engine, id) } else { Ok(id) }
+}
+
+/// Gives a host message to this rank's own receive in one copy, if no earlier one is still on its way.
+fn copy_to_self(engine: &mut Engine, subcontext: Subcontext, to: Rank, tag: Tag, buffer: &Buffer) -> bool {
+    let (me, context) = subcontext.destination(to);
+    let Some(start) = buffer.contiguous().filter(|_| buffer.is_on_host() && buffer.len() > LONGEST_WHOLE) else {
+        return false;
+    };
+    hear_from(engine, me);
+    if engine.p2p.endpoints.entry(me).must_queue()
+        || engine.transport.receive_ring(me).is_none_or(|(ring, _)| ring.peek().is_some())
+    {
+        return false;
+    }
+    let header = envelope(kind::EAGER, context, subcontext.comm_context.rank(), tag);
+    engine.transport.count_sent(me, Path::WithinProcess, buffer.len());
+    // SAFETY: the buffer is one run on the host, and is read before this returns.
+    unsafe { incoming::on_packet(engine, me, header, Piece::new(start as *const u8, buffer.len() as usize)) };
+    true
 }
 
 /// Acts on what `peer` has sent.

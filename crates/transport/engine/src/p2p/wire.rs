@@ -40,8 +40,8 @@ pub(crate) mod kind {
     pub const MATCHED: u32 = 16;
 }
 
-/// Request to send. An IPC handle follows it if the receiver may map the send buffer, or the network's key if it
-/// may read it.
+/// Request to send. An IPC handle follows it if the receiver may map the send buffer, the network's key if it
+/// may read it, or the bytes of a short synchronous send.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Rts {
@@ -60,6 +60,8 @@ impl Rts {
     pub const BULK: u32 = 2;
     /// The sender has an RTS out to another rank too.
     pub const BUSY: u32 = 4;
+    /// The bytes follow, so that a match needs only a FIN.
+    pub const WHOLE: u32 = 8;
     /// The receiver can read the bytes over the network.
     pub const READABLE: u32 = 1 << 8;
 }

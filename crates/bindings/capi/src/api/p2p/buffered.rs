@@ -134,16 +134,14 @@ impl Special for BufferedSend {
         if attachment.check_room(len).is_err() {
             while mpi.progress() {}
         }
+        let subcontext = self.comm.comm_context().point_to_point();
+        if attachment.check_room(len).is_ok() && mpi.try_send(subcontext, self.to, self.tag.into(), &self.buffer) {
+            return Ok(());
+        }
         let copy = mpi.packed_copy(self.buffer.clone(), self.comm.comm_context().gpu_order.get())?;
         attachment.check_room(len)?;
 
-        let id = mpi.start_send(
-            self.comm.comm_context().point_to_point(),
-            self.to,
-            self.tag.into(),
-            copy.buffer(len),
-            Mode::Standard,
-        )?;
+        let id = mpi.start_send(subcontext, self.to, self.tag.into(), copy.buffer(len), Mode::Standard)?;
         let serial = attachment.last_serial.get() + 1;
         attachment.last_serial.set(serial);
         attachment.unsent.borrow_mut().insert(serial);

@@ -40,6 +40,7 @@ fn receive_nothing(engine: &mut Engine, owner: Handle) -> Result<RequestId> {
 fn with_nobody(mpi: &mut Mpi, comm: CommRef, how: How) -> Result<()> {
     let owner = comm.handle();
     match how {
+        How::Blocking(status) => report(Completion { status: FROM_NOBODY, ..Completion::default() }, status),
         How::Nonblocking(request) => request.set(Request::plain(receive_nothing(mpi, owner)?)),
         _ => how.run(mpi, &comm, move |engine| receive_nothing(engine, owner)),
     }
@@ -100,8 +101,10 @@ pub fn sendrecv(
     let outgoing = destination(&comm, dest)?.map(|to| (to, sendtag.into(), out));
     let incoming = pattern(&comm, source, recvtag)?.map(|pattern| (pattern, into));
     match how {
-        How::Blocking(status) if incoming.is_some() => {
-            report(mpi.exchange(comm.comm_context().point_to_point(), outgoing, incoming)?, status)
+        How::Blocking(status) => {
+            let unused = incoming.is_none().then_some(FROM_NOBODY);
+            let done = mpi.exchange(comm.comm_context().point_to_point(), outgoing, incoming)?;
+            report(Completion { status: unused.unwrap_or(done.status), ..done }, status)
         }
         _ => start_exchange(mpi, &comm, outgoing, incoming, None, how),
     }

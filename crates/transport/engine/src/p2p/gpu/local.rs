@@ -25,7 +25,7 @@ impl Engine {
     /// Asks the GPU drivers, if there are any, where the buffer is.
     #[inline(always)]
     pub fn locate(&mut self, buffer: &mut Buffer) {
-        if !buffer.is_empty() {
+        if !buffer.is_empty() && self.gpus.may_have_driver() {
             buffer.set_place(self.gpus.locate(buffer.first_byte()));
         }
     }

@@ -153,8 +153,14 @@ impl<M: Enveloped> Unexpected<M> {
     }
 
     /// The oldest message that `pattern` takes.
+    #[inline]
     pub fn peek(&mut self, pattern: Pattern) -> Option<&M> {
-        match self.find(pattern)? {
+        self.find(pattern).and_then(|found| self.get(&found))
+    }
+
+    #[inline(always)]
+    fn get(&self, found: &Found) -> Option<&M> {
+        match *found {
             Found::Listed(position) => self.list.get(position),
             Found::Indexed(age) => self.by_age.get(&age),
         }
@@ -162,10 +168,13 @@ impl<M: Enveloped> Unexpected<M> {
 
     #[inline]
     pub fn take(&mut self, pattern: Pattern) -> Option<M> {
-        if self.is_empty() {
-            return None;
-        }
-        let found = self.find(pattern)?;
+        self.take_if(pattern, |_| true)
+    }
+
+    /// Takes the oldest message that `pattern` takes, if `accepts` does too.
+    #[inline]
+    pub fn take_if(&mut self, pattern: Pattern, accepts: impl FnOnce(&M) -> bool) -> Option<M> {
+        let found = self.find(pattern).filter(|found| self.get(found).is_some_and(accepts))?;
         self.remove(found)
     }
 
@@ -185,8 +194,18 @@ impl<M: Enveloped> Unexpected<M> {
         self.index.range((pattern, 0)..=(pattern, u64::MAX)).map(|&(_, age)| age)
     }
 
-    #[inline]
+    /// Usually there is no message, or the first one matches.
+    #[inline(always)]
     fn find(&mut self, pattern: Pattern) -> Option<Found> {
+        match self.list.front().map(M::envelope) {
+            _ if !self.by_age.is_empty() => self.search(pattern),
+            None => None,
+            Some((source, tag)) if pattern.matches(source, tag) => Some(Found::Listed(0)),
+            Some(_) => self.search(pattern),
+        }
+    }
+
+    fn search(&mut self, pattern: Pattern) -> Option<Found> {
         if !self.by_age.is_empty()
             && let Some(age) = self.ages(pattern).next()
         {

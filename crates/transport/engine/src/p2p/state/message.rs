@@ -1,6 +1,7 @@
 //! A message that has arrived and is not yet bound to a receive.
 
 use super::matching::Enveloped;
+use crate::memory::Buffer;
 use crate::naming::{ContextId, Peer, Rank, RequestId, Status, Tag};
 use crate::p2p::wire::{Placeholder, Rts};
 use rankwire_ring::{Header, INLINE};
@@ -11,7 +12,7 @@ pub(crate) type Bytes = SmallVec<[u8; INLINE]>;
 #[derive(Debug)]
 pub(crate) enum Body {
     Eager(Bytes),
-    /// With the send buffer's IPC handle, if it has one.
+    /// With its packet's tail.
     Rts(Rts, Box<[u8]>),
     /// Why the sender could not read its buffer.
     Failed(Box<str>),
@@ -47,6 +48,12 @@ impl Message {
             Body::Placeholder(placeholder) => placeholder.len,
         };
         Status { source: self.source, tag: self.tag, len, cancelled: false }
+    }
+
+    /// Copies the message if it has come whole and `buffer` is on the host and holds it. It then needs no receive.
+    #[inline]
+    pub(crate) fn copy_to(&self, buffer: &Buffer) -> bool {
+        matches!(&self.body, Body::Eager(bytes) if buffer.try_fill(bytes))
     }
 }
 
