@@ -85,7 +85,7 @@ impl SharedFile {
             None => (self.map_region(offset, len)?, 0),
         };
         // SAFETY: the range lies inside the region.
-        Ok(Mapping { start: unsafe { region.start.add(skipped) }, len, _region: region })
+        Ok(Mapping { start: unsafe { region.start.add(skipped) }, len, region })
     }
 
     fn shared_region(&self, offset: u64, len: u64) -> Option<Arc<Region>> {
@@ -133,7 +133,7 @@ impl AsFd for SharedFile {
 pub struct Mapping {
     start: NonNull<u8>,
     len: usize,
-    _region: Arc<Region>,
+    region: Arc<Region>,
 }
 
 /// What one call of `mmap` gave.
@@ -164,10 +164,21 @@ impl Mapping {
     }
 }
 
+// UCX keeps pages registered until it sees the C library's `munmap` or `madvise` on them. After a bare system call, or
+// a discard alone, an adapter would go on using the old pages in place of the next ones at that address.
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.len < self.region.len {
+            // SAFETY: the range is mapped, and the file keeps the bytes of a shared mapping.
+            unsafe { libc::madvise(self.start().cast(), self.len, libc::MADV_DONTNEED) };
+        }
+    }
+}
+
 impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: the range came from `mmap` and is unmapped once.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
     }
 }
 
