@@ -66,6 +66,8 @@ pub(crate) struct Consumed {
     pub bytes: [AtomicU32; 2],
     /// How many numbered jobs either end has claimed.
     pub claimed: AtomicU32,
+    /// The same for offers, which are numbered apart.
+    pub offers: AtomicU32,
 }
 
 /// Read for every packet and seldom written, so both ends keep it in cache.
@@ -135,6 +137,17 @@ impl Ring {
 
     pub(crate) fn claim(&self, job: u32) -> bool {
         self.control().consumed.claimed.compare_exchange(job, job.wrapping_add(1), Relaxed, Relaxed).is_ok()
+    }
+
+    /// The writer numbers its offers from 0, and makes one only when the last has been claimed. True at the one end
+    /// that claims it first.
+    pub fn claim_offer(&self, number: u32) -> bool {
+        self.control().consumed.offers.compare_exchange(number, number.wrapping_add(1), Relaxed, Relaxed).is_ok()
+    }
+
+    /// Whether `claim_offer` would succeed now.
+    pub fn is_open_offer(&self, number: u32) -> bool {
+        self.control().consumed.offers.load(Relaxed) == number
     }
 
     #[inline(always)]

@@ -108,6 +108,10 @@ impl Reader {
         self.ring.control().flags.watched.store(watched.into(), Relaxed);
     }
 
+    pub fn ring(&self) -> Ring {
+        self.ring
+    }
+
     /// See `Writer::claim`. The reader tries every job, in order.
     pub fn claim(&self, job: u32) -> bool {
         self.ring.claim(job)

@@ -151,6 +151,12 @@ impl Writer {
         self.bulk.tail = consumed.bytes[1].load(Acquire);
     }
 
+    /// Whether the reader has consumed every packet.
+    pub fn is_drained(&mut self) -> bool {
+        self.refresh();
+        self.limit.wrapping_sub(self.sent) == self.ring.shape.slots
+    }
+
     /// As of the last `refresh`.
     pub fn bulk_is_empty(&self) -> bool {
         self.bulk.head == self.bulk.tail
@@ -160,6 +166,10 @@ impl Writer {
     #[inline(always)]
     pub fn is_watched(&self) -> bool {
         self.ring.control().flags.watched.load(Relaxed) != 0
+    }
+
+    pub fn ring(&self) -> Ring {
+        self.ring
     }
 
     /// The writer may number jobs from 0 that either end can do. True at the one end that claims a job first.

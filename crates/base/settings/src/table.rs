@@ -48,6 +48,8 @@ settings! {
         "How much unmatched message data a rank holds before senders must wait.";
     single_copy: Choice = "auto", "RANKWIRE_SINGLE_COPY",
         "Copy large messages straight between processes; auto does so where it measures faster.";
+    rdma_windows: Choice = "auto", "RANKWIRE_RDMA_WINDOWS",
+        "Windows use UCX's put, get and atomics between nodes; auto does so where an adapter performs them.";
     gpu: bool = "on", "RANKWIRE_GPU",
         "Look for GPU buffers. Off treats every pointer as host memory.";
     gpu_order: GpuOrder = "default-stream", "RANKWIRE_GPU_ORDER",

@@ -52,6 +52,7 @@ impl Task {
         if !engine.offload(bytes) && poll(&task, engine).is_ready() {
             return;
         }
+        engine.end_first_steps(bytes);
         engine.tasks.spawn(move |engine, id| {
             task.id.set(Some(id));
             task.wakers.borrow_mut().clear();

@@ -17,7 +17,7 @@ pub fn open(engine: &mut Engine) -> Result<Rc<OutOfBand>> {
     if runtime.oob.get().is_none() {
         let (job, oob) = (job().expect("an engine belongs to a job").clone(), Rc::<OutOfBand>::default());
         oob.close_count.set(CloseCount(engine.transport.own_control_block().closings().load(Acquire)));
-        let network = JobNetwork::start(job, oob.clone(), engine.settings().explain)?;
+        let network = JobNetwork::start(job, oob.clone(), engine.settings())?;
         network.findings().into_iter().for_each(|finding| engine.findings.record(finding));
         engine.transport.set_network(Some(Box::new(network)));
         runtime.oob.get_or_init(|| oob);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// A shorter operation is over before a sleeping thread could start on it.
-const SHORTEST_OFFLOADED: u64 = 256 << 10;
+pub(crate) const SHORTEST_OFFLOADED: u64 = 256 << 10;
 /// A program that waits this soon after starting an operation has no work to hide it behind.
 const AT_ONCE: Duration = Duration::from_micros(20);
 
@@ -31,6 +31,11 @@ impl Background {
             self.started_at = Some(Instant::now());
         }
         is_long && !self.waits_at_once
+    }
+
+    /// Starting the operation has taken until now, which is not the program's time.
+    pub fn record_start(&mut self) {
+        self.started_at = self.started_at.map(|_| Instant::now());
     }
 
     /// The program has begun to wait.

@@ -120,6 +120,14 @@ impl Engine {
         is_offloaded
     }
 
+    /// Call this after any first steps of an operation that `offload` has left to the caller. On a network those take
+    /// so long that the program would seem to compute before it waits.
+    pub fn end_first_steps(&mut self, bytes: u64) {
+        if bytes >= crate::background::SHORTEST_OFFLOADED && !self.tasks.is_running {
+            self.background.record_start();
+        }
+    }
+
     /// What a task starts is part of an operation that has been considered already.
     pub(crate) fn should_offload(&mut self, bytes: u64) -> bool {
         !self.tasks.is_running && !self.is_oversubscribed() && self.background.should_offload(bytes)

@@ -25,11 +25,12 @@ pub use naming::{
 };
 pub use p2p::state::message::Message;
 pub use p2p::state::requests::Requests;
-pub use p2p::{Attempt, Mode};
+pub use p2p::{Attempt, Mode, OfferOutcome};
 pub use progress::Working;
 pub use rankwire_gpu::Place;
 pub use rankwire_ring::Header;
 pub use report::{Finding, Findings, Path, Traffic};
 pub use tasks::{Step, TaskId, Tasks};
 pub use transport::shm::{ControlBlock, Node, WAIT_STATE_WORDS, WIRE_VERSION};
-pub use transport::{Arrival, Bulk, Exposed, Network, Payload, Polled, Transport, Waker};
+pub use transport::{Arrival, Bulk, Exposed, Network, Payload, Polled, Taker, Transport, Waker};
+pub use transport::{Atomic, Import, RemoteAccess, RemoteKey, RemoteMemory};

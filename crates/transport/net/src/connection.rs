@@ -2,7 +2,7 @@
 
 use crate::order::Order;
 use rankwire_engine::{Header, Payload};
-use rankwire_ucx::Endpoint;
+use rankwire_ucx::{Endpoint, Reach};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -36,6 +36,8 @@ pub struct Connection {
     /// Why it can no longer be reached.
     pub loss: Option<String>,
     pub is_connected: bool,
+    /// How windows can reach it, once one has asked.
+    pub reach: Option<Reach>,
     pub sent: u64,
     /// The numbers of the packets that are waiting in UCX, oldest first.
     pub waiting: VecDeque<u64>,

@@ -2,6 +2,8 @@
 
 use rankwire_engine::WIRE_VERSION;
 
+/// Under which a rank publishes its own.
+pub const CONTACT_KEY: &str = "rankwire-ucx";
 /// Changes with the layout or the meaning of a preamble or a contact.
 const VERSION: u64 = 4;
 

@@ -19,6 +19,14 @@ impl<T> Order<T> {
         std::mem::take(&mut self.early).into_values()
     }
 
+    /// Lets `take` deal with packet number `sequence` if its turn has come and no other waits. True if it has.
+    #[inline]
+    pub fn offer(&mut self, sequence: u32, take: impl FnOnce() -> bool) -> bool {
+        let is_taken = sequence == self.next && self.early.is_empty() && take();
+        self.next = self.next.wrapping_add(is_taken.into());
+        is_taken
+    }
+
     /// Takes packet number `sequence`, and gives `deliver` every packet whose turn has now come.
     #[inline]
     pub fn accept(&mut self, sequence: u32, packet: T, mut deliver: impl FnMut(T)) {

@@ -18,6 +18,8 @@ type LogHandler = unsafe extern "C" fn(Handle, c_uint, Handle, c_int, Handle, *c
 
 pub const FEATURE_TAG: u64 = 1;
 pub const FEATURE_RMA: u64 = 1 << 1;
+/// On 32 and on 64 bits.
+pub const FEATURE_ATOMICS: u64 = 1 << 2 | 1 << 3;
 pub const FEATURE_WAKEUP: u64 = 1 << 4;
 pub const FEATURE_ACTIVE_MESSAGES: u64 = 1 << 6;
 pub const THREADS_SERIALIZED: c_int = 1;
@@ -98,6 +100,7 @@ impl MapParameters {
     pub const MASK: u64 = 0b1011;
     /// Here and from other nodes. A send buffer may lie in read-only pages.
     pub const READING: c_uint = 1 | 1 << 8;
+    pub const READING_AND_WRITING: c_uint = Self::READING | 1 << 1 | 1 << 9;
 }
 
 #[repr(C)]
@@ -143,6 +146,8 @@ pub struct RequestParameters {
 impl RequestParameters {
     /// The callback, its argument, and the flags.
     pub const MASK: u32 = 1 << 1 | 1 << 2 | 1 << 4;
+    /// The datatype and the reply buffer.
+    pub const ATOMIC: u32 = 1 << 3 | 1 << 5;
     pub const MEMORY_TYPE: u32 = 1 << 6;
     /// Asks for the protocol that frees the buffer soonest.
     pub const FAST_COMPLETION: u32 = 1 << 17;
@@ -202,6 +207,9 @@ functions! {
     ucp_ep_print_info(Handle, *mut libc::FILE);
     ucp_ep_rkey_unpack(Handle, *const u8, *mut Handle) -> Status;
     ucp_get_nbx(Handle, usize, usize, u64, Handle, *const RequestParameters) -> Handle;
+    ucp_put_nbx(Handle, usize, usize, u64, Handle, *const RequestParameters) -> Handle;
+    ucp_atomic_op_nbx(Handle, c_int, usize, usize, u64, Handle, *const RequestParameters) -> Handle;
+    ucp_ep_flush_nbx(Handle, *const RequestParameters) -> Handle;
     ucp_tag_send_nbx(Handle, usize, usize, u64, *const RequestParameters) -> Handle;
     ucp_tag_recv_nbx(Handle, usize, usize, u64, u64, *const RequestParameters) -> Handle;
     ucp_request_cancel(Handle, Handle);

@@ -1,4 +1,4 @@
-//! UCX's callbacks, which only fill queues.
+//! UCX's callbacks, which fill queues, or show a packet to the caller of `Worker::progress_with`.
 //!
 //! UCX runs them inside our calls to it, on the calling thread, and no borrow of the queues spans a call.
 
@@ -28,23 +28,35 @@ pub struct Preamble {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint(pub(crate) Handle);
 
+/// Looks at a packet, and returns whether it has dealt with it.
+pub type Taker<'a> = dyn FnMut(&Preamble, &[u8]) -> bool + 'a;
+
 #[derive(Default)]
 pub struct Queues {
+    /// Only during `Worker::progress_with`.
+    pub taker: Option<*mut Taker<'static>>,
     pub arrivals: VecDeque<(Preamble, Payload)>,
     pub completions: Vec<(Handle, Status)>,
     pub failures: Vec<(Endpoint, Status)>,
-    /// Registrations that are no longer needed.
-    pub unregistered: Vec<Handle>,
+    /// Those whose `Owned` has been dropped.
+    pub unneeded: Vec<Resource>,
     /// Used buffers, for the next packets.
     pub spare: Vec<Vec<u8>>,
 }
 
-/// Memory that stays registered until this is dropped. It may outlive its worker.
-pub struct Registration(pub Handle, pub Rc<RefCell<Queues>>);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Resource {
+    Registration(Handle),
+    /// Another worker's key, unpacked.
+    Key(Handle),
+}
 
-impl Drop for Registration {
+/// Keeps a resource until it is dropped, or its worker is.
+pub struct Owned(pub Resource, pub Rc<RefCell<Queues>>);
+
+impl Drop for Owned {
     fn drop(&mut self) {
-        self.1.borrow_mut().unregistered.push(self.0);
+        self.1.borrow_mut().unneeded.push(self.0);
     }
 }
 
@@ -69,12 +81,21 @@ pub unsafe extern "C" fn on_message(
             return 0;
         }
         let (mut queues, preamble) = (queues(argument), header.cast::<Preamble>().read_unaligned());
+        let payload = if len == 0 { &[] } else { std::slice::from_raw_parts(start, len) };
+        if let Some(take) = queues.taker.filter(|_| queues.arrivals.is_empty()) {
+            // It may drop an `Owned`.
+            drop(queues);
+            if (*take)(&preamble, payload) {
+                return 0;
+            }
+            queues = self::queues(argument);
+        }
         if *how & api::MAY_KEEP_DATA != 0 && len > LONGEST_COPIED {
             queues.arrivals.push_back((preamble, Payload::Lent { start, len }));
             return api::IN_PROGRESS;
         }
         let mut bytes = queues.spare.pop().unwrap_or_default();
-        bytes.extend_from_slice(if len == 0 { &[] } else { std::slice::from_raw_parts(start, len) });
+        bytes.extend_from_slice(payload);
         queues.arrivals.push_back((preamble, Payload::Owned(bytes)));
         0
     }

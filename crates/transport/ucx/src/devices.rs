@@ -61,7 +61,11 @@ pub fn has_gpudirect() -> bool {
 
 /// Transports with their devices, as in `rc_mlx5/mlx5_0:1` or `tcp/eth0`.
 #[derive(Clone, Default)]
-pub struct Transports(BTreeSet<String>);
+pub struct Transports {
+    names: BTreeSet<String>,
+    /// Whether an endpoint has a lane for atomics. Without one, UCX sends a message for the other end's CPU.
+    pub(crate) has_atomics: bool,
+}
 
 impl Transports {
     /// Those in what one of UCX's functions prints about `subject`. No call that older releases have returns them.
@@ -86,6 +90,7 @@ impl Transports {
 
     fn parse(text: &str) -> Self {
         let lines = text.lines().filter(|line| line.contains(" resource ") || line.contains(" lane["));
+        let has_atomics = lines.clone().any(|line| line.contains(" amo#"));
         let named = lines.filter_map(|line| {
             let (transport, device) = line.split_whitespace().find(|word| word.contains('/'))?.split_once('/')?;
             // An endpoint's lane has the resource's index before it, and the path's after.
@@ -94,25 +99,25 @@ impl Transports {
             (!["memory", "cuda", "rocm_cpy", "rocm_ipc"].contains(&device))
                 .then(|| format!("{}/{device}", transport.rsplit(':').next().unwrap_or(transport)))
         });
-        Self(named.filter(|name| !name.starts_with("self/")).collect())
+        Self { names: named.filter(|name| !name.starts_with("self/")).collect(), has_atomics }
     }
 
     pub fn has_rdma(&self) -> bool {
-        self.0.iter().any(|name| RDMA_TRANSPORTS.iter().any(|start| name.starts_with(start)))
+        self.names.iter().any(|name| RDMA_TRANSPORTS.iter().any(|start| name.starts_with(start)))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.names.is_empty()
     }
 
     pub fn add(&mut self, more: Self) {
-        self.0.extend(more.0);
+        self.names.extend(more.names);
     }
 }
 
 impl std::fmt::Display for Transports {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
+        f.write_str(&self.names.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -123,10 +128,11 @@ mod tests {
     #[test]
     fn transports_are_read_from_a_context_and_from_an_endpoint() {
         let context = "#      resource 0  :  md 0  dev 0  flags -- self/memory0\n#  resource 1 :  md 1 dev 1 flags -- tcp/eth0.5\n";
-        let endpoint = "#       peer: a:7\n#    lane[0]:  3:rc_mlx5/mlx5_0:1.0 md[2]  -> md[2]/ib/sysdev[255] am\n";
+        let endpoint =
+            "#       peer: a:7\n#    lane[0]:  3:rc_mlx5/mlx5_0:1.0 md[2]  -> md[2]/ib/sysdev[255] amo#0 am\n";
         let [context, endpoint] = [context, endpoint].map(Transports::parse);
         assert_eq!([context.to_string(), endpoint.to_string()], ["tcp/eth0.5", "rc_mlx5/mlx5_0:1"]);
-        assert!(endpoint.has_rdma() && !context.has_rdma());
+        assert!(endpoint.has_rdma() && endpoint.has_atomics && !context.has_rdma() && !context.has_atomics);
         assert!(Adapters(vec!["mlx5_0".into()]).unused(&endpoint).is_none());
         let finding = Adapters(vec!["mlx5_0".into()]).unused(&context).unwrap();
         assert_eq!((finding.works, &*finding.reason), (false, "this host has mlx5_0, which UCX does not use"));

@@ -1,12 +1,15 @@
 //! One UCP worker, with its context, its endpoints and its operations in flight.
 
 use crate::api::{self, Api, Handle, RequestParameters, Status};
-use crate::callbacks::{Endpoint, Preamble, Queues, Registration, on_done, on_error, on_message, on_received};
+use crate::callbacks::{
+    Endpoint, Owned, Preamble, Queues, Resource, Taker, on_done, on_error, on_message, on_received,
+};
 use crate::config::Chosen;
 use crate::devices::{self, Adapters, Transports};
-use rankwire_engine::{Bulk, Error, ErrorClass, Exposed, Finding, Payload, Place, Result};
+use rankwire_engine::{Bulk, Error, ErrorClass, Finding, Payload, Place, RequestId, Result};
+use rankwire_settings::Choice;
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::Path;
 use std::ptr::null_mut;
@@ -31,19 +34,20 @@ pub enum Operation {
     Packet { peer: u32, sequence: u32 },
     Bulk { peer: u32, token: u32 },
     Read { peer: u32, token: u32 },
+    Access { peer: u32, request: RequestId },
     Close,
 }
 
 /// What an operation needs until it ends.
-enum Held {
+pub(crate) enum Held {
     Nothing,
     Bytes(Vec<u8>),
-    Key(Handle),
+    Key { _key: Owned },
 }
 
 pub struct Worker {
-    api: Api,
-    context: Handle,
+    pub(crate) api: Api,
+    pub(crate) context: Handle,
     worker: Handle,
     adapters: Adapters,
     transports: Transports,
@@ -51,7 +55,9 @@ pub struct Worker {
     /// Whether bulk transfers can use GPU memory, and whether an adapter reaches that itself.
     carries_gpus: bool,
     has_gpudirect: bool,
+    pub(crate) rdma_windows: Choice,
     descriptor: Option<RawFd>,
+    resources: HashSet<Resource>,
     queues: Rc<RefCell<Queues>>,
     /// Those that can be closed by force. The rest go with the worker.
     closable: Vec<Endpoint>,
@@ -60,7 +66,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn open(peers: usize, ranks_on_node: usize) -> Result<Self> {
+    pub fn open(peers: usize, ranks_on_node: usize, rdma_windows: Choice) -> Result<Self> {
         rankwire_os::threads::starting_library_threads(|| {
             let mut this = Self {
                 api: Api::load()?,
@@ -71,7 +77,9 @@ impl Worker {
                 has_rdma: false,
                 carries_gpus: false,
                 has_gpudirect: false,
+                rdma_windows,
                 descriptor: None,
+                resources: HashSet::new(),
                 queues: Rc::default(),
                 closable: Vec::new(),
                 in_flight: HashMap::new(),
@@ -90,9 +98,11 @@ impl Worker {
 
     fn start(&mut self, expected_endpoints: usize, ranks_on_node: usize) -> Result<(), String> {
         let (has_adapter, can_wake) = (self.adapters.are_usable(), self.adapters.can_wake());
+        let has_windows = self.rdma_windows == Choice::On || has_adapter && self.rdma_windows == Choice::Auto;
         let features = api::FEATURE_TAG
             | api::FEATURE_ACTIVE_MESSAGES
             | if has_adapter { api::FEATURE_RMA } else { 0 }
+            | if has_windows { api::FEATURE_RMA | api::FEATURE_ATOMICS } else { 0 }
             | if can_wake { api::FEATURE_WAKEUP } else { 0 };
         let mask = api::ContextParameters::MASK;
         let context = api::ContextParameters { mask, features, unused: [0; 5], expected_endpoints, ranks_on_node };
@@ -226,34 +236,14 @@ impl Worker {
         self.track(request, Operation::Bulk { peer, token: bulk.token }, Held::Nothing);
     }
 
-    /// Registers a send's bytes, through UCX's cache, for another worker's `read`.
-    pub fn expose(&mut self, Bulk { address, len, .. }: Bulk) -> Option<Exposed> {
-        let (mask, access) = (api::MapParameters::MASK, api::MapParameters::READING);
-        let (parameters, api) = (api::MapParameters { mask, address, len, flags: 0, access }, &self.api);
-        let (mut memory, mut start, mut key_len) = (null_mut(), null_mut(), 0);
-        // SAFETY: the bytes are the send's. On success the key has the length given, until it is released.
-        unsafe {
-            api.check((api.ucp_mem_map)(self.context, &parameters, &mut memory)).ok()?;
-            let registration = Box::new(Registration(memory, self.queues.clone()));
-            api.check((api.ucp_rkey_pack)(self.context, memory, &mut start, &mut key_len)).ok()?;
-            let key = std::slice::from_raw_parts(start, key_len).to_vec();
-            (api.ucp_rkey_buffer_release)(start);
-            Some(Exposed { key, registration })
-        }
-    }
-
-    /// `key` must be what the `expose` of the worker at `from` gave. False if it cannot be used from here.
-    pub fn read(&mut self, from: Endpoint, peer: u32, into: Bulk, address: u64, key: &[u8]) -> bool {
-        let (parameters, mut unpacked) = (self.parameters(on_done as *const (), into.place, 0), null_mut());
-        // SAFETY: the engine keeps the buffer valid until the read is finished, and the key is kept as long.
-        let request = unsafe {
-            if (self.api.ucp_ep_rkey_unpack)(from.0, key.as_ptr(), &mut unpacked) != 0 {
-                return false;
-            }
-            (self.api.ucp_get_nbx)(from.0, into.address, into.len, address, unpacked, &parameters)
-        };
-        self.track(request, Operation::Read { peer, token: into.token }, Held::Key(unpacked));
-        true
+    /// As `progress`, showing `take` each packet that no other waits in front of.
+    #[inline(always)]
+    pub fn progress_with(&mut self, take: &mut Taker) -> bool {
+        // SAFETY: only the lifetime changes, and the pointer is gone before this returns.
+        self.queues.borrow_mut().taker = Some(unsafe { std::mem::transmute::<*mut Taker, *mut Taker<'static>>(take) });
+        let moved = self.progress();
+        self.queues.borrow_mut().taker = None;
+        moved
     }
 
     /// Returns whether anything happened.
@@ -262,7 +252,7 @@ impl Worker {
         // SAFETY: the worker is live, and only one thread is in it.
         let moved = unsafe { (self.api.ucp_worker_progress)(self.worker) } != 0;
         let queues = self.queues.borrow();
-        if !queues.completions.is_empty() || !queues.unregistered.is_empty() {
+        if !queues.completions.is_empty() || !queues.unneeded.is_empty() {
             drop(queues);
             self.free_ended();
         }
@@ -277,18 +267,30 @@ impl Worker {
             unsafe { (self.api.ucp_request_free)(request) };
             self.in_flight.remove(&request).into_iter().for_each(|(operation, held)| self.end(operation, held, status));
         }
-        while let Some(memory) = { queues.borrow_mut().unregistered.pop() } {
-            // SAFETY: this context mapped it, and its one owner has been dropped.
-            unsafe { (self.api.ucp_mem_unmap)(self.context, memory) };
+        while let Some(resource) = { queues.borrow_mut().unneeded.pop() } {
+            self.release(resource);
+        }
+    }
+
+    pub(crate) fn own(&mut self, resource: Resource) -> Owned {
+        self.resources.insert(resource);
+        Owned(resource, self.queues.clone())
+    }
+
+    fn release(&mut self, resource: Resource) {
+        self.resources.remove(&resource);
+        // SAFETY: this worker made it, and nothing uses it any more.
+        unsafe {
+            match resource {
+                Resource::Registration(memory) => _ = (self.api.ucp_mem_unmap)(self.context, memory),
+                Resource::Key(key) => (self.api.ucp_rkey_destroy)(key),
+            }
         }
     }
 
     fn end(&mut self, operation: Operation, held: Held, status: Status) {
-        match held {
-            Held::Nothing => {}
-            Held::Bytes(bytes) => self.recycle(Payload::Owned(bytes)),
-            // SAFETY: the only operation that used the key has ended.
-            Held::Key(key) => unsafe { (self.api.ucp_rkey_destroy)(key) },
+        if let Held::Bytes(bytes) = held {
+            self.recycle(Payload::Owned(bytes));
         }
         self.finished.push_back((operation, status));
     }
@@ -352,14 +354,14 @@ impl Worker {
     }
 
     /// Saying that memory is the host's spares UCX a question to the GPU's driver.
-    fn parameters(&self, on_done: *const (), place: Place, flags: u32) -> RequestParameters {
+    pub(crate) fn parameters(&self, on_done: *const (), place: Place, flags: u32) -> RequestParameters {
         let mask = RequestParameters::MASK | if place == Place::Host { RequestParameters::MEMORY_TYPE } else { 0 };
         let (on_done, argument) = (on_done as usize, self.argument() as usize);
         RequestParameters { mask, flags, on_done, argument, memory_type: api::MEMORY_HOST, ..Default::default() }
     }
 
     /// A call's result is null for done, a small negative number for failed, or else a request.
-    fn track(&mut self, request: Handle, operation: Operation, held: Held) {
+    pub(crate) fn track(&mut self, request: Handle, operation: Operation, held: Held) {
         match Status::try_from(request as isize) {
             Ok(status) => self.end(operation, held, status),
             Err(_) => drop(self.in_flight.insert(request, (operation, held))),
@@ -388,6 +390,7 @@ impl Drop for Worker {
                 while let Some((_, payload)) = self.next_arrival() {
                     self.recycle(payload);
                 }
+                std::mem::take(&mut self.resources).into_iter().for_each(|resource| self.release(resource));
                 (self.api.ucp_worker_destroy)(self.worker);
             }
         }

@@ -311,7 +311,8 @@ impl Call {
     /// How many times a caller may look at shared memory in a tight loop before it must use `wait_until`.
     #[inline(always)]
     pub fn spin_allowance(&mut self) -> u32 {
-        let is_alone = self.p2p.is_passive() && self.tasks.is_idle() && !self.is_wanted();
+        let is_alone =
+            self.p2p.is_passive() && self.p2p.expecting_offers == 0 && self.tasks.is_idle() && !self.is_wanted();
         if is_alone && self.has_own_core() { SPINS / 2 } else { 1 }
     }
 }

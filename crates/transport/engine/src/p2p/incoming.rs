@@ -7,16 +7,17 @@ use super::state::endpoint::{Assembly, BodySlot};
 use super::state::message::{Body, Bytes, Message};
 use super::state::request::Phase;
 use super::wire::{self, Fin, Placeholder, kind};
-use super::{cancel, control, outgoing, rendezvous};
+use super::{cancel, control, offers, outgoing, remote_access, rendezvous};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorClass};
 use crate::memory::Piece;
-use crate::naming::{ContextId, Peer, Rank, RequestId, Status, Tag};
+use crate::naming::{ContextId, Peer, ProcessName, Rank, RequestId, Status, Tag};
 use crate::report::Path;
 use crate::transport::Polled;
 use crate::transport::shm::Ready;
 use rankwire_copy::copy_bytes;
 use rankwire_ring::{Header, Packet};
+use std::slice::from_raw_parts;
 
 /// Payload bytes, or packets at 2 KiB each, taken from one ring before turning to the others and to sending.
 const BYTES_PER_ROUND: usize = 128 << 10;
@@ -70,12 +71,36 @@ fn drain_expected(engine: &mut Engine, index: u32) -> usize {
 
 #[inline(always)]
 pub(crate) fn poll_network(engine: &mut Engine) {
-    let Some(network) = &mut engine.transport.network else { return };
-    let polled = network.progress().unwrap_or_else(|error| engine.end_job(&error));
+    let Some(mut network) = engine.transport.network.take() else { return };
+    let polled = network.progress_with(&mut |from, header, payload| take_expected(engine, from, header, payload));
+    engine.transport.network = Some(network);
+    let polled = polled.unwrap_or_else(|error| engine.end_job(&error));
     engine.events += u64::from(polled.bulk_moved);
     if polled.arrivals > 0 || polled.bulk_finished {
         drain_network(engine, polled);
     }
+}
+
+/// Takes bytes that only need copying to a receive on the host. It runs inside the network, so it must send nothing.
+fn take_expected(engine: &mut Engine, from: ProcessName, header: Header, payload: &[u8]) -> bool {
+    let (peer, context) = (engine.transport.peer_named(from), ContextId(header.context));
+    let receive = match (header.kind, &engine.p2p.endpoints.entry(peer).assembly) {
+        (kind::EAGER, _) => {
+            let (source, tag) = (Rank(header.source), context.matched(Tag(header.tag)));
+            engine.p2p.contexts.named(context).and_then(|queues| queues.posted.peek(source, tag))
+        }
+        (kind::MORE, &Some(Assembly::Matched { request, .. })) => Some(request),
+        (kind::DATA, _) => Some(wire::addressee(header)),
+        _ => None,
+    };
+    let receive = receive.and_then(|id| engine.requests.pending(id));
+    let is_plain = receive.is_some_and(|receive| receive.buffer.is_on_host() && !receive.is_fenced());
+    if is_plain {
+        engine.transport.heard_from(peer);
+        // SAFETY: the payload is a slice.
+        unsafe { on_packet(engine, peer, header, Piece::new(payload.as_ptr(), payload.len())) };
+    }
+    is_plain
 }
 
 #[inline(never)]
@@ -104,6 +129,9 @@ fn drain_network(engine: &mut Engine, polled: Polled) {
         let bytes = engine.requests.pending(RequestId(token)).map_or(0, |request| request.remaining);
         control::send_fin(engine, RequestId(token), bytes, Path::Network);
     }
+    if polled.bulk_finished {
+        remote_access::finish_remote_accesses(engine);
+    }
 }
 
 /// # Safety
@@ -123,6 +151,8 @@ pub(super) unsafe fn on_packet(engine: &mut Engine, peer: Peer, header: Header, 
                     engine.p2p.endpoints.entry(peer).tuner.end_copy(start, payload.len as u64);
                 }
             }
+            kind::OFFER => offers::on_offer(engine, peer, header, from_raw_parts(payload.start, payload.len)),
+            kind::ANSWER => offers::on_answer(engine, peer, header, from_raw_parts(payload.start, payload.len)),
             _ if on_control(engine, peer, header, &append(Bytes::new(), payload)).is_some() => {}
             _ => malformed(engine, header),
         }

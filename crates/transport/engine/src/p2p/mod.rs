@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `completion`, `control`, `credit` | Ending requests, control packets, flow control |
 //! | `gpu`, `cma` | Moving the bytes of a matched message |
+//! | `offers`, `remote_access` | Work on a peer's memory, for windows |
 //! | `rendezvous` | RTS and CTS, and the choice of a path |
 //! | `outgoing` | Turning what waits for a peer into packets |
 //! | `deliver` | Giving a message to its receive |
@@ -31,9 +32,13 @@ mod gpu_events;
 #[allow(unsafe_code)]
 mod incoming;
 #[allow(unsafe_code)]
+mod offers;
+#[allow(unsafe_code)]
 mod outgoing;
 #[allow(unsafe_code)]
 mod receive;
+#[allow(unsafe_code)]
+mod remote_access;
 mod rendezvous;
 #[allow(unsafe_code)]
 mod send;
@@ -45,6 +50,7 @@ pub(crate) use cma::claim_late_copy;
 pub(crate) use credit::grant_credit_if_stuck;
 pub(crate) use gpu_events::poll_gpus;
 pub(crate) use incoming::{poll_network, poll_rings};
+pub use offers::OfferOutcome;
 pub(crate) use outgoing::flush_outboxes;
 pub use receive::Attempt;
 pub use send::Mode;

@@ -38,6 +38,9 @@ pub(crate) mod kind {
     pub const PLACEHOLDER: u32 = 15;
     /// A receive has matched that send's placeholder.
     pub const MATCHED: u32 = 16;
+    /// Work for whichever end claims it. `context` is its number, and `source` the length of its answer.
+    pub const OFFER: u32 = 32;
+    pub const ANSWER: u32 = 33;
 }
 
 /// Request to send. An IPC handle follows it if the receiver may map the send buffer, the network's key if it

@@ -1,5 +1,6 @@
 //! What the engine asks of a network. Matching and flow control stay above it.
 
+use super::remote_memory::RemoteMemory;
 use crate::error::Result;
 use crate::naming::ProcessName;
 use rankwire_gpu::Place;
@@ -33,9 +34,9 @@ impl Payload {
     }
 }
 
-/// Keeps a send buffer readable by its receiver, until it is dropped.
+/// Keeps memory open to other nodes, until it is dropped.
 pub struct Exposed {
-    /// What the receiver needs for `Network::read`.
+    /// What they need for `Network::read` or `RemoteMemory::import`.
     pub key: Vec<u8>,
     pub registration: Box<dyn Any>,
 }
@@ -61,9 +62,12 @@ pub struct Polled {
     pub arrivals: usize,
     /// Bytes of a bulk transfer may have moved, so that the rank must not go to sleep.
     pub bulk_moved: bool,
-    /// Whether to call `finished_bulk` and `finished_read`.
+    /// Whether to call `finished_bulk`, `finished_read` and `RemoteMemory::finished_access`.
     pub bulk_finished: bool,
 }
+
+/// Looks at a packet's sender, header and payload, and returns whether it has dealt with it.
+pub type Taker<'a> = dyn FnMut(ProcessName, Header, &[u8]) -> bool + 'a;
 
 /// Reliable packets, in order within each pair. Nothing blocks, and peers connect on first use.
 pub trait Network {
@@ -88,6 +92,12 @@ pub trait Network {
 
     /// Does a little work. Called once in each round of progress, before `receive` and `finished_bulk`.
     fn progress(&mut self) -> Result<Polled>;
+
+    /// As `progress`, for a network whose buffers last only while it looks at them. It may show `take` the packet that
+    /// `receive` would give next, and so spare a copy if that returns true.
+    fn progress_with(&mut self, _take: &mut Taker) -> Result<Polled> {
+        self.progress()
+    }
 
     fn receive(&mut self) -> Option<Arrival>;
 
@@ -123,6 +133,11 @@ pub trait Network {
 
     /// The token of a read that has ended.
     fn finished_read(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// For windows, if this network reaches other nodes' memory.
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
         None
     }
 

@@ -223,6 +223,11 @@ impl Transport {
         }
     }
 
+    /// Whether a peer on this node has consumed every packet from this rank.
+    pub(crate) fn has_read_all(&mut self, peer: Peer) -> bool {
+        self.connections.entry(peer).outgoing.as_mut().is_none_or(|outgoing| outgoing.writer.is_drained())
+    }
+
     pub(crate) fn send_ring(&self, peer: Peer) -> Option<&SendRing> {
         self.connections.get(peer)?.outgoing.as_ref()
     }

@@ -7,6 +7,7 @@ use super::tuner::PathTuner;
 use crate::naming::{Rank, RequestId, Tag};
 use rankwire_ring::Header;
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub(crate) struct Endpoint {
@@ -20,6 +21,7 @@ pub(crate) struct Endpoint {
     /// The bodies of the peer's placeholders, by serial number.
     pub bodies: HashMap<u32, BodySlot>,
     pub cma: CmaAccess,
+    pub offers: Offers,
     pub tuner: PathTuner,
     /// Its candidate is staging through the host, against a mapping of a GPU on which the two ranks take turns.
     pub staging_tuner: Option<Box<PathTuner>>,
@@ -63,6 +65,33 @@ pub(crate) enum BodySlot {
     Arrived(Message),
     /// By this receive, for a message with this envelope.
     Awaited(RequestId, Rank, Tag),
+}
+
+/// This rank's offers to the peer. One is open at a time.
+#[derive(Default)]
+pub(crate) struct Offers {
+    pub latest: Offer,
+    /// Of the open one, or else of the next.
+    pub number: u32,
+    pub answer: Vec<u8>,
+    /// How many in a row the peer has taken, or has not.
+    pub hits: u8,
+    pub misses: u8,
+    pub to_skip: u8,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Offer {
+    #[default]
+    Over,
+    /// It stands this long from the first poll.
+    Made(Duration),
+    /// Until then.
+    Open(Instant),
+    Claimed,
+    Answered {
+        is_done: bool,
+    },
 }
 
 /// Whether this rank may copy to and from the peer's memory. It is probed once, and a later denial is final too.

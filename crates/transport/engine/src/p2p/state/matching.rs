@@ -67,6 +67,12 @@ impl<T: Copy + Ord> Posted<T> {
         (self.index.is_empty() && pattern.matches(source, tag)).then_some(receive)
     }
 
+    /// What `take` would remove, unless that is hard to find.
+    pub fn peek(&self, source: Rank, tag: Tag) -> Option<T> {
+        let found = self.list.iter().take(LONGEST_SEARCH).find(|(pattern, _)| pattern.matches(source, tag));
+        found.filter(|_| self.index.is_empty()).map(|&(_, receive)| receive)
+    }
+
     /// Removes what `oldest_if_it_takes` has just found.
     #[inline(always)]
     pub fn remove_oldest(&mut self) -> T {

@@ -27,6 +27,9 @@ pub(crate) struct State {
     pub load: Load,
     pub credit: Credit,
     pub gpu: gpu::GpuWork,
+    /// What does the work of peers' offers.
+    pub performer: Option<unsafe fn(&[u8], *mut u8) -> bool>,
+    pub expecting_offers: u32,
 }
 
 impl State {

@@ -50,6 +50,10 @@ impl ReceiveRing {
         self.reader.prefetch()
     }
 
+    pub fn ring(&self) -> Ring {
+        self.reader.ring()
+    }
+
     pub fn claim(&self, job: u32) -> bool {
         self.reader.claim(job)
     }
