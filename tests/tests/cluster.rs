@@ -9,6 +9,9 @@ const ACT: &str = "tests/c/launch/act.c";
 const TWO_BY_TWO: &str =
     "0 of 4, 2 here, program 0|1 of 4, 2 here, program 0|2 of 4, 2 here, program 0|3 of 4, 2 here, program 0";
 
+/// Ranks of two clusters would starve each other on a small machine.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
 struct Cluster {
     front: Running,
     folder: PathBuf,
@@ -25,8 +28,6 @@ impl Cluster {
     }
 
     fn start_by(script: Job, name: &str) -> Self {
-        // Ranks of two clusters would starve each other on a small machine.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let (_alone, folder) = (ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner), scratch(name));
         let job = script.arg(&folder);
         let mut front = job.args(["sh", "-c", "echo ready; exec sleep infinity"]).start();
@@ -204,18 +205,67 @@ fn jobs_on_different_hosts_meet_by_a_name() {
     assert_eq!(names.read_dir().unwrap().count(), 0);
 }
 
-#[test]
+/// Runs jobs, each a line of the shell, in one virtual machine that has a software RDMA adapter.
 #[cfg(target_arch = "x86_64")]
-#[ignore = "needs Debian's archive and micromamba"]
-fn long_messages_are_read_in_place_over_soft_roce() {
+fn over_soft_roce(jobs: impl IntoIterator<Item = String>) -> String {
+    let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let depends = Job::new("apt-cache").args(["depends", "linux-image-amd64"]).succeeds();
     let kernel = depends.split_whitespace().rfind(|word| word.starts_with("linux-image-")).unwrap();
     let kernel = fetch::debian_files("kernel", &[kernel]);
     let tools = fetch::debian_packages("qemu", &["qemu-system-x86", "busybox-static"]);
-    let job = Job::c("tests/c/p2p/rdma.c").ranks(2).flags(["--launcher", "fork", "-H", "a,b", "--explain"]);
-    let job = job.library_folder(fetch::conda("ucx", &["ucx=1.22"]).join("lib"));
+    let job = Job::new("bash").args(["-exc", &format!("export CHECK_SMALL=1\n{}", Vec::from_iter(jobs).join("\n"))]);
+    let job = job.library_folder(fetch::conda("ucx", &["ucx=1.22"]).join("lib")).deadline(Duration::from_secs(900));
     let outcome = job.wrapper([root().join("tests/cluster/with-soft-roce"), tools, kernel]).run();
-    assert!(outcome.status.success() && outcome.stdout.contains("rc_verbs/rxe0:1"), "{outcome}");
+    assert!(outcome.status.success() && !outcome.stdout.contains("UCX  "), "{outcome}");
+    outcome.stdout
+}
+
+/// The command that runs `tests/c/NAME.c` on two pretended hosts.
+#[cfg(target_arch = "x86_64")]
+fn command_for(name: &str, ranks: usize, flags: &str) -> String {
+    let (launcher, program) =
+        (prefix().join("bin/mpiexec"), Build::new(format!("tests/c/{name}.c")).with(&Mpi::rankwire()));
+    format!("{launcher:?} --launcher fork -H a:{0},b:{0} -n {ranks} {flags} {program:?}", ranks.div_ceil(2))
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs Debian's archive and micromamba"]
+fn messages_and_windows_need_no_cpu_at_the_other_end_over_soft_roce() {
+    let jobs = [
+        command_for("p2p/rdma", 2, "--explain"),
+        command_for("p2p/woken", 2, ""),
+        command_for("rma/stopped_target", 2, ""),
+    ];
+    let output =
+        over_soft_roce(jobs.into_iter().chain([format!("{:?} doctor || true", prefix().join("bin/rankwire"))]));
+    assert!(output.contains("to other nodes by rc_verbs/rxe0:1"), "{output}");
+    assert!(output.split_once(" doctor").is_some_and(|(_, report)| report.contains("rc_verbs/rxe0:1")), "{output}");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs Debian's archive and micromamba"]
+fn the_c_programs_for_windows_pass_over_soft_roce() {
+    let pairs = "atomics busy_target churn epochs errors finalized_target layouts lenient many shared short threads";
+    let by_default = pairs.split(' ').map(|name| (name, 2)).chain([("lock_all", 3)]);
+    // The software adapter lacks some atomics, so UCX uses none of them, and emulates them only when told to.
+    let with_atomics = [("atomics", 4), ("epochs", 2), ("lock_all", 3), ("short", 2), ("threads", 2)];
+    let command = |(name, ranks)| command_for(&format!("rma/{name}"), ranks, "");
+    let jobs = by_default.map(command).chain(["export RANKWIRE_RDMA_WINDOWS=on".into()]);
+    over_soft_roce(jobs.chain(with_atomics.map(command)));
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn the_network_wakes_a_sleeping_rank() {
+    Job::c("tests/c/p2p/woken.c").ranks(2).flags(["--launcher", "fork", "-H", "a,b"]).succeeds();
+}
+
+#[test]
+#[ignore = "needs UCX"]
+fn locking_all_ranks_waits_for_them_together() {
+    Job::c("tests/c/rma/lock_all.c").arg("silent").ranks(3).flags(["--launcher", "fork", "-H", "a,b,c"]).succeeds();
 }
 
 #[test]

@@ -3,12 +3,11 @@
  * ranks: none
  */
 #define _GNU_SOURCE
-#include "check.h"
+#include "stopping.h"
 #include <dlfcn.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
@@ -41,18 +40,8 @@ static void round_trip(int *data, int value) {
     }
 }
 
-static int is_stopped(int process) {
-    char name[64], state = 0;
-    snprintf(name, sizeof name, "/proc/%d/stat", process);
-    FILE *file = fopen(name, "r");
-    CHECK(file && fscanf(file, "%*d %*s %c", &state) == 1);
-    fclose(file);
-    return state == 'T';
-}
-
 static void receive_from_a_stopped_sender(int *data) {
-    int sender = getpid();
-    MPI_Bcast(&sender, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    int sender = process_of(0);
     for (int i = 0; i < COUNT; i++) data[i] = rank ? 0 : i;
     if (rank == 0) {
         MPI_Send(data, COUNT, MPI_INT, 1, 0, MPI_COMM_WORLD);
@@ -60,7 +49,7 @@ static void receive_from_a_stopped_sender(int *data) {
     }
     MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     kill(sender, SIGSTOP);
-    while (!is_stopped(sender)) usleep(1000);
+    await_stop(sender);
     MPI_Recv(data, COUNT, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     kill(sender, SIGCONT);
     for (int i = 0; i < COUNT; i++) CHECK_EQ(data[i], i);
@@ -83,5 +72,11 @@ int main(void) {
         round_trip(data, 100 * trip);
     }
     free(data);
+    for (int trip = 0; trip < 3; trip++) {
+        MPI_Win owner;
+        MPI_Win_allocate(COUNT * sizeof *data, 1, MPI_INFO_NULL, MPI_COMM_SELF, &data, &owner);
+        round_trip(data, 1000 * trip);
+        MPI_Win_free(&owner);
+    }
     return MPI_Finalize();
 }

@@ -3,20 +3,14 @@
  */
 #include "absence.h"
 #include "pattern.h"
-#include <signal.h>
+#include "stopping.h"
 
 static int peer;
 
 /* Rank 0 stops itself, and rank 1 returns once it has. */
 static void stop_rank_0(void) {
-    char file[64], state = 0;
     if (rank == 0) raise(SIGSTOP);
-    snprintf(file, sizeof file, "/proc/%d/stat", peer);
-    for (; rank == 1 && state != 'T'; usleep(1000)) {
-        FILE *stat = fopen(file, "r");
-        CHECK(fscanf(stat, "%*d %*s %c", &state) == 1);
-        fclose(stat);
-    }
+    else await_stop(peer);
 }
 
 static void message(int bytes) {

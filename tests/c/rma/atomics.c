@@ -45,6 +45,26 @@ static void blocks_add_up(Window *w) {
     for (int i = 1; i < BLOCK && !rank; i++) CHECK_EQ(w->memory[i], rounds / 2 * size);
 }
 
+/* An adapter may do the single words, and a CPU the blocks. */
+static void words_and_blocks_mix(Window *w) {
+    static int64_t ones[BLOCK / 2];
+    int64_t bit = 1ll << (40 + rank), others = ~bit, old, *own = (void *)w->memory;
+    MPI_Aint counter = at(w, 0, 0), flags = at(w, 0, BLOCK - 2);
+    for (int i = 0; i < BLOCK / 2 - 1; i++) ones[i] = 1;
+    MPI_Win_lock_all(0, w->win);
+    for (int i = 0; i < rounds; i++) {
+        int words = (i + rank) % 2 ? BLOCK / 2 : 1;
+        MPI_Accumulate(ones, words, MPI_INT64_T, 0, counter, words, MPI_INT64_T, MPI_SUM, w->win);
+        MPI_Win_flush(0, w->win);
+        MPI_Fetch_and_op(i % 2 ? &others : &bit, &old, MPI_INT64_T, 0, flags, i % 2 ? MPI_BAND : MPI_BOR, w->win);
+        MPI_Win_flush(0, w->win);
+        CHECK_EQ(old & bit, i % 2 ? bit : 0);
+    }
+    MPI_Win_unlock_all(w->win);
+    settled(w, 0);
+    CHECK(rank || (own[0] == rounds * size && own[1] == rounds / 2 * size && own[BLOCK / 2 - 1] == 0));
+}
+
 static void accumulates_keep_their_order(Window *w) {
     static int fives[BLOCK], before[BLOCK];
     int to = (rank + 1) % size, nine = 9, small_before, last;
@@ -91,7 +111,7 @@ static void pairs_find_the_maximum(Window *w) {
 int main(void) {
     check_init();
     rounds = check_small() ? 20 : 200;
-    void (*tests[])(Window *) = {tickets_are_unique, compare_and_swap_counts, blocks_add_up, accumulates_keep_their_order, locks_exclude, pairs_find_the_maximum};
+    void (*tests[])(Window *) = {tickets_are_unique, compare_and_swap_counts, blocks_add_up, words_and_blocks_mix, accumulates_keep_their_order, locks_exclude, pairs_find_the_maximum};
     for (int i = 0; i < LENGTH(tests); i++) on_each_kind(tests[i], BLOCK);
     return MPI_Finalize();
 }

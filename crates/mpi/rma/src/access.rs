@@ -1,22 +1,20 @@
 //! Put, get and the atomic operations: their checks, and the choice of a way to the target.
 
 use crate::client::Client;
-use crate::cma::RemoteBytes;
 use crate::data::Data;
 use crate::deferred::Deferred;
+use crate::neighbour::Neighbour;
 use crate::region::Footprint;
 use crate::update::Update;
 use crate::window::{Access, Flavor, Member, Window};
 use crate::wire::{Action, LONGEST_REQUEST};
 use rankwire_datatype::{Datatype, Named, Op};
 use rankwire_engine::{Buffer, Call, Engine, Error, ErrorClass, Path, Rank, RequestId, Result};
-use rankwire_os::cma::Direction;
 use std::rc::Rc;
 
-/// A system call costs several times as much as a short message, but needs no answer from the target. So a few short
-/// operations between two flushes use the cross-process copy, and the rest of a flood goes as messages.
-const LONGEST_SHORT: u64 = 2 << 10;
-const MOST_SHORT_COPIES: u32 = 16;
+/// An adapter's atomic takes three round trips, and the call waits for them. So it serves a few between two flushes, and
+/// the rest of a flood goes as messages.
+const MOST_ADAPTER_UPDATES: u32 = 4;
 
 /// `count` elements of `datatype`, at `displacement` units into the memory of `rank`.
 #[derive(Clone, Copy)]
@@ -38,12 +36,25 @@ impl Target<'_> {
 
 /// An operation that has started. Its buffers are in use until a flush, the end of its epoch, or its request's end.
 #[derive(Default)]
-pub struct Issued(Option<(Rc<Client>, Option<u64>)>);
+pub struct Issued(Progress);
+
+#[derive(Default)]
+enum Progress {
+    #[default]
+    Done,
+    Batched(Rc<Neighbour>),
+    /// With its number if it is deferred.
+    Posted(Rc<Client>, Option<u64>),
+}
 
 impl Issued {
     /// A request that completes when the operation's buffers are free.
     pub fn request(self, engine: &mut Engine) -> Result<RequestId> {
-        self.0.map_or(Ok(RequestId::DONE), |(client, deferred)| client.promise(engine, deferred))
+        match self.0 {
+            Progress::Done => Ok(RequestId::DONE),
+            Progress::Batched(neighbour) => neighbour.promise(engine),
+            Progress::Posted(client, deferred) => client.promise(engine, deferred),
+        }
     }
 }
 
@@ -158,7 +169,7 @@ impl Window {
         let member = self.member(rank)?;
         let target_joins_in = self.epochs.borrow().check_access(rank)?;
         if len == 0 {
-            return Ok(Issued(None));
+            return Ok(Issued::default());
         }
         let dense = datatype.dense(count);
         let offset = displacement.saturating_mul(member.unit as i64).saturating_add(dense.unwrap_or(0));
@@ -169,8 +180,15 @@ impl Window {
             if self.flavor != Flavor::Dynamic {
                 footprint.check_within(member.size, rank)?;
             }
-            if is_plain && self.try_cma(call, action, rank, &footprint, origin)? {
-                return Ok(Issued(None));
+            if let Some(neighbour) = self.neighbour(call, rank, member) {
+                if is_plain && neighbour.add(call, action, &footprint, [operand, result]) {
+                    return Ok(Issued(Progress::Batched(neighbour)));
+                }
+                // Accumulates keep their order.
+                neighbour.drain(call);
+                if is_plain && neighbour.copy_now(call, action, &footprint, [operand, result])? {
+                    return Ok(Issued::default());
+                }
             }
             // This rank's own memory may be on a GPU.
             if !(is_plain && rank != self.comm_context().rank())
@@ -179,12 +197,15 @@ impl Window {
                 return Ok(deferred);
             }
             let client = self.client(rank);
+            if is_plain && !target_joins_in && self.try_adapter(call, &client, action, &footprint, origin)? {
+                return Ok(Issued::default());
+            }
             client.issue(call, action, &footprint, operand, result)?;
             // A long transfer should start before the flush.
             if !target_joins_in && len > LONGEST_REQUEST {
                 client.wake_progress_thread(call);
             }
-            return Ok(Issued(Some((client, None))));
+            return Ok(Issued(Progress::Posted(client, None)));
         };
         let memory = region.resolve(&footprint, rank)?;
         call.transport.count_sent(self.local.peer(rank), Path::SharedMemory, operand.len());
@@ -195,44 +216,43 @@ impl Window {
             Action::Update { update, .. } => update.pieces(len).try_for_each(|piece| {
                 let old = if result.is_empty() { Data::EMPTY } else { result.part(piece.clone()) };
                 let (operand, target) = (operand.part(update.operand_of(&piece)), memory.part(piece));
-                lock_memory.lock().atomically(|| update.apply(call, &target, &operand, &old)).map(drop)
+                lock_memory.lock().atomically(call, |engine| update.apply(engine, &target, &operand, &old)).map(drop)
             })?,
             Action::Get => _ = call.copy(result, &memory)?,
             _ => _ = call.copy(&memory, operand)?,
         }
-        Ok(Issued(None))
+        Ok(Issued::default())
     }
 
-    /// Performs an operation on host buffers by cross-process copy, if that is possible and best.
-    fn try_cma(
+    /// The way to a target whose memory this process may copy to and from.
+    #[inline]
+    fn neighbour(&self, engine: &mut Engine, rank: Rank, member: &Member) -> Option<Rc<Neighbour>> {
+        let Member { access: Access::Cma(location), lock_memory: Some(lock), .. } = member else { return None };
+        if let Some(known) = self.neighbours.borrow().get(&rank) {
+            return Some(known.clone());
+        }
+        let neighbour =
+            Neighbour::new(engine.cma_pid(self.local.peer(rank))?, *location, lock.clone(), self.client(rank));
+        Some(self.neighbours.borrow_mut().entry(rank).or_insert(Rc::new(neighbour)).clone())
+    }
+
+    /// Has an adapter perform an accumulate on host buffers, if it can and the target may be outside MPI.
+    fn try_adapter(
         &self,
         engine: &mut Engine,
+        client: &Client,
         action: Action,
-        rank: Rank,
-        footprint: &Footprint,
+        at: &Footprint,
         origin: Origin,
     ) -> Result<bool> {
-        let Member { access: Access::Cma(base), lock_memory: Some(lock), .. } = self.member(rank)? else {
-            return Ok(false);
-        };
-        let (peer, is_short) = (self.local.peer(rank), footprint.len <= LONGEST_SHORT);
-        let Some(pid) = engine.cma_pid(peer) else { return Ok(false) };
-        let target = RemoteBytes { pid, base: *base, footprint };
-        if is_short && self.short_copies.get() >= MOST_SHORT_COPIES || !target.suits_kernel() {
-            return Ok(false);
-        }
-        let is_done = match action {
-            // Accumulates keep their order, so one cannot overtake another that has gone as a message.
-            Action::Update { update, .. } => {
-                self.clients.borrow().get(&rank).is_none_or(|client| client.is_flushed())
-                    && target.update(engine, update, lock.lock(), [origin.operand, origin.result])?
-            }
-            Action::Get => target.copy(engine, Direction::Read, origin.result)?,
-            _ => target.copy(engine, Direction::Write, origin.operand)?,
-        };
+        let (Action::Update { update, .. }, Some(rdma)) = (action, &client.rdma) else { return Ok(false) };
+        // Accumulates keep their order, so one cannot overtake another that has gone as a message.
+        let is_done = self.adapter_updates.get() < MOST_ADAPTER_UPDATES
+            && client.has_no_messages_out()
+            && rdma.update(engine, update, at, [origin.operand, origin.result])?;
         if is_done {
-            self.short_copies.update(|count| count + u32::from(is_short));
-            engine.transport.count_sent(peer, Path::SingleCopy, origin.operand.len());
+            self.adapter_updates.update(|count| count + 1);
+            engine.transport.count_sent(client.peer(), Path::Network, origin.operand.len());
         }
         Ok(is_done)
     }
@@ -275,7 +295,7 @@ impl Window {
         let (footprint, result, operand_parts) = (at.clone(), result.clone(), operand_parts.into());
         let deferred = Deferred { action, footprint, operand, result, operand_parts, direct, result_comes_first };
         let number = deferred.start(call, client.clone(), ready)?;
-        Ok(Some(Issued(Some((client, Some(number))))))
+        Ok(Some(Issued(Progress::Posted(client, Some(number)))))
     }
 }
 

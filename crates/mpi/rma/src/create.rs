@@ -1,10 +1,14 @@
 //! Making and freeing windows. Both are collective, and all ranks fail together if one has a bad argument or no memory.
 
 use crate::allocation;
+use crate::batch::perform_offered;
 use crate::block::{Block, BlockAddress};
+use crate::client::Client;
 use crate::ipc::GpuMemory;
 use crate::local::LocalWindow;
 use crate::memory::{Exposed, LockMemory};
+use crate::neighbour::Location;
+use crate::rdma;
 use crate::region::Region;
 use crate::server::Server;
 use crate::window::{Access, Flavor, Member, Window};
@@ -63,6 +67,8 @@ struct CreatedPart {
     offset: u64,
     /// Where it is, if other processes may copy to and from it; else 0.
     address: u64,
+    /// Where its lock is then.
+    lock: u64,
     /// All zeros unless it is GPU memory that others can map.
     export: Export,
 }
@@ -73,14 +79,15 @@ impl CreatedPart {
         Self { part: PartInfo { on_device: u64::from(!region.is_on_host()), ..part }, ..Self::zeroed() }
     }
 
-    fn new(engine: &mut Engine, part: PartInfo, region: Region) -> Self {
+    fn new(engine: &mut Engine, part: PartInfo, region: Region, lock: &Block) -> Self {
         let mut created = Self::private(part, region);
         if !region.is_on_host() {
             created.export = engine.gpus.export(region.start(), 0..part.size as i64).unwrap_or(created.export);
         } else if rankwire_os::cma::sees_writes() {
             (created.allocation, created.offset) =
                 allocation::find(engine, region.start(), part.size).unwrap_or_default();
-            created.address = region.start() as u64;
+            (created.address, created.lock) = (region.start() as u64, lock.lock().address() as u64);
+            engine.take_offers_with(perform_offered);
         }
         created
     }
@@ -97,7 +104,7 @@ impl CreatedPart {
                 let region = unsafe { Region::new(block.start() + self.offset as usize, self.part.size, Place::Host) };
                 (Some(region), Access::Mapped { _block: Box::new(block) })
             }
-            None if self.address != 0 => (None, Access::Cma(self.address)),
+            None if self.address != 0 => (None, Access::Cma(Location { base: self.address, lock: self.lock })),
             None if self.export == Export::zeroed() => (None, Access::None),
             None => (None, Access::Gpu(Box::new(GpuMemory::new(peer, self.export, self.part.size)))),
         };
@@ -127,18 +134,22 @@ impl Window {
             let has_neighbours = comm.group().peers().filter(|&peer| call.transport.is_local(peer)).nth(1).is_some();
             let lock = has_neighbours.then(|| Block::allocate(call, 0, 1).ok()).flatten();
             let part = PartInfo { block: lock.as_ref().map(Block::address).unwrap_or_default(), ..part };
-            let created =
-                if lock.is_some() { CreatedPart::new(call, part, region) } else { CreatedPart::private(part, region) };
+            let created = match &lock {
+                Some(lock) => CreatedPart::new(call, part, region, lock),
+                None => CreatedPart::private(part, region),
+            };
             Ok((region, lock, created))
         });
-        let ((region, lock, _), parts) = comm.agree(call, mine, |&(_, _, part)| part)?;
+        let ((region, lock, own), parts) = comm.agree(call, mine, |&(_, _, part)| part)?;
         let mut members: Vec<_> =
             parts.iter().zip(comm.group().peers()).map(|(part, peer)| part.member(call, peer)).collect();
         members[comm.rank().0 as usize].direct = region.is_on_host().then_some(region);
         let lock = lock.map_or_else(|| LockMemory::Private(Box::default()), LockMemory::Shared);
-        let window = Self::new(comm, Flavor::Created, lock, Exposed::Fixed(region), members);
+        let window = Self::new(call, comm, Flavor::Created, lock, Exposed::Fixed(region), members);
+        let takes_offers = own.address != 0 && !own.allocation.names_a_block();
         let any_on_device = parts.iter().any(|created| created.part.on_device != 0);
-        Self { can_fail_remotely: any_on_device, ..window }.served_if(call, any_on_device || parts.len() > 1)
+        Self { can_fail_remotely: any_on_device, takes_offers, ..window }
+            .served_if(call, any_on_device || parts.len() > 1)
     }
 
     /// A window with no memory until `attach`. Its displacements are addresses, so `options` has size 0 and unit 1.
@@ -148,7 +159,7 @@ impl Window {
         let (part, _) = comm.agree(call, mine, |_| 0u8)?;
         let members = (0..comm.size()).map(|_| part.member()).collect();
         let (lock_memory, exposed) = (LockMemory::Private(Box::default()), Exposed::Attached(RefCell::default()));
-        Self { can_fail_remotely: true, ..Self::new(comm, Flavor::Dynamic, lock_memory, exposed, members) }
+        Self { can_fail_remotely: true, ..Self::new(call, comm, Flavor::Dynamic, lock_memory, exposed, members) }
             .served_if(call, true)
     }
 
@@ -181,7 +192,9 @@ impl Window {
     /// Waits until no rank uses the window, and stops its server. The memory goes when the window is dropped.
     pub fn free(&self, call: &mut Call) -> Result<()> {
         self.check_closed()?;
-        let flushed = self.flush_and_barrier(call)?;
+        let settle = |client: &Rc<Client>| client.rdma.as_ref().map_or(Ok(()), |rdma| rdma.settle(call));
+        let settled = self.clients.borrow().values().try_for_each(settle);
+        let flushed = self.flush_and_barrier(call)?.and(settled);
         if self.is_served {
             let (comm_context, close) = (self.comm_context(), Header::new(Action::Close));
             call.send_copy(
@@ -256,25 +269,42 @@ impl Window {
             .iter_mut()
             .zip(blocks)
             .for_each(|(member, block)| member.lock_memory = block.map(LockMemory::Shared).map(Rc::new));
-        Self::new(comm, flavor, LockMemory::Shared(block), Exposed::Fixed(own), members).served_if(call, is_served)
+        Self::new(call, comm, flavor, LockMemory::Shared(block), Exposed::Fixed(own), members)
+            .served_if(call, is_served)
     }
 
     fn new(
+        engine: &mut Engine,
         comm: Communicator,
         flavor: Flavor,
         lock_memory: LockMemory,
         exposed: Exposed,
         mut members: Vec<Member>,
     ) -> Self {
-        let (clients, epochs, deferred, short_copies) = Default::default();
+        let (clients, epochs, deferred, rdma_records, _registrations, adapter_updates, neighbours) = Default::default();
         let local = Rc::new(LocalWindow {
             comm_context: comm.comm_context().clone(),
             lock_memory: Rc::new(lock_memory),
             exposed,
+            background: engine.extension(),
             deferred,
         });
         members[comm.rank().0 as usize].lock_memory = Some(local.lock_memory.clone());
-        Self { comm, flavor, local, members, is_served: false, can_fail_remotely: false, short_copies, clients, epochs }
+        Self {
+            comm,
+            flavor,
+            local,
+            members,
+            is_served: false,
+            can_fail_remotely: false,
+            takes_offers: false,
+            rdma_records,
+            _registrations,
+            adapter_updates,
+            neighbours,
+            clients,
+            epochs,
+        }
     }
 
     /// A window that is served has started the progress thread.
@@ -282,7 +312,22 @@ impl Window {
         if is_served {
             Server::spawn(call, self.local.clone())?;
         }
-        Ok(Self { is_served, ..self })
+        let spans_nodes = self.comm.group().peers().any(|peer| !call.transport.is_local(peer));
+        let window = Self { is_served, ..self };
+        if spans_nodes { window.open_to_adapters(call) } else { Ok(window) }
+    }
+
+    fn open_to_adapters(self, call: &mut Call) -> Result<Self> {
+        let region = if let Exposed::Fixed(region) = self.local.exposed { Some(region) } else { None };
+        let (record, _registrations) = rdma::register(call, self.local.lock_memory.lock(), region);
+        let mut rdma_records = self.comm.collectives().allgatherv(call, &record)?;
+        let on_this_node =
+            rdma_records.iter_mut().zip(self.comm.group().peers()).filter(|it| call.transport.is_local(it.1));
+        on_this_node.for_each(|(record, _)| record.clear());
+        if rdma_records.iter().all(Vec::is_empty) {
+            rdma_records = Vec::new();
+        }
+        Ok(Self { rdma_records, _registrations, ..self })
     }
 }
 

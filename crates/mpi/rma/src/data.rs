@@ -2,6 +2,7 @@
 //!
 //! Scratch space lives as long as any request that uses it.
 
+use bytemuck::Pod;
 use rankwire_engine::{Buffer, CommContext, Engine, Mode, Pattern, Place, Rank, RequestId, Result, Tag};
 use std::any::Any;
 use std::ops::{Deref, Range};
@@ -56,11 +57,30 @@ impl Data {
 
     /// The packed bytes of host data.
     pub fn to_vec(&self) -> Vec<u8> {
-        assert!(self.is_on_host());
-        let mut bytes = vec![0; self.len() as usize];
-        // SAFETY: the buffer is on the host, and the vector is as long.
-        unsafe { self.read(0, bytes.as_mut_ptr(), bytes.len()) };
+        let mut bytes = Vec::new();
+        self.append_to(&mut bytes);
         bytes
+    }
+
+    #[inline]
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        assert!(self.is_on_host());
+        let len = self.len() as usize;
+        bytes.reserve(len);
+        // SAFETY: the buffer is on the host, and the room that was just reserved is filled before it counts.
+        unsafe {
+            self.read(0, bytes.as_mut_ptr().add(bytes.len()), len);
+            bytes.set_len(bytes.len() + len);
+        }
+    }
+
+    /// What the first bytes of host data hold.
+    pub fn value<T: Pod>(&self) -> T {
+        let mut value = T::zeroed();
+        assert!(self.is_on_host() && self.len() >= size_of::<T>() as u64);
+        // SAFETY: just checked, and any bytes are a `T`.
+        unsafe { self.read(0, (&raw mut value).cast(), size_of::<T>()) };
+        value
     }
 
     /// Starts filling the start of this data. Between host buffers it is done on return.

@@ -103,7 +103,10 @@ fn update_directly(update: Update, lock_memory: Rc<LockMemory>, memory: Data, op
         let (load, store) = (copy(input.clone(), operand), copy(result, output.clone()));
         let (lock_memory, target) = (lock_memory.clone(), memory.part(piece));
         let apply = stage(move |engine| {
-            lock_memory.lock().atomically(|| update.apply(engine, &target, &input, &output)).map(|_| RequestId::DONE)
+            lock_memory
+                .lock()
+                .atomically(engine, |engine| update.apply(engine, &target, &input, &output))
+                .map(|_| RequestId::DONE)
         });
         [load, apply, store]
     }))

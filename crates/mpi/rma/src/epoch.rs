@@ -1,12 +1,9 @@
 //! Which epochs are open on this rank, and which calls they allow.
 
-use crate::lock::LockKind;
+use crate::locking::Hold;
 use rankwire_engine::{Error, ErrorClass, Rank, RequestId, Result};
 use std::cell::Cell;
 use std::collections::BTreeMap;
-
-/// The lock that an epoch took, or `None` if the program promised that it needs none.
-type Taken = Option<LockKind>;
 
 /// A fence may have begun an epoch; the program shows that by what it does next.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -25,8 +22,9 @@ pub(crate) struct Epochs {
     pub started: Option<Vec<Rank>>,
     /// The notifications that `wait` waits for.
     pub posted: Option<Vec<RequestId>>,
-    pub locked: BTreeMap<Rank, Taken>,
-    pub all_locked: Option<Taken>,
+    /// These have no holds if the program promised that it needs no lock.
+    pub locked: BTreeMap<Rank, Option<Hold>>,
+    pub all_locked: Option<Vec<Hold>>,
 }
 
 impl Epochs {

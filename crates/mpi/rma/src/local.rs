@@ -1,5 +1,6 @@
 //! This rank's own part of a window, which its server and its clients share.
 
+use crate::background::Background;
 use crate::memory::{Exposed, LockMemory};
 use rankwire_engine::{CommContext, Peer, Rank};
 use std::cell::Cell;
@@ -9,6 +10,7 @@ pub(crate) struct LocalWindow {
     pub comm_context: Rc<CommContext>,
     pub lock_memory: Rc<LockMemory>,
     pub exposed: Exposed,
+    pub background: Rc<Background>,
     /// This rank's operations that are deferred, on all clients.
     pub deferred: Cell<usize>,
 }

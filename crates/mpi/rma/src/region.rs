@@ -6,6 +6,11 @@ use rankwire_engine::{Buffer, Error, ErrorClass, Place, Rank, Result};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// The kernel and an adapter each spend as much on a run as it costs to pack this many bytes into a message.
+const SHORTEST_MEAN_RUN: u64 = 1 << 10;
+/// This many runs cost less than asking the target, however short they are.
+const FEW_RUNS: u64 = 16;
+
 /// Which bytes of a target an operation touches.
 #[derive(Clone)]
 pub(crate) struct Footprint {
@@ -20,6 +25,17 @@ impl Footprint {
     pub fn reach(&self) -> Range<i64> {
         let span = self.layout.as_ref().map_or(0..self.len as i64, |layout| layout.span(self.len));
         self.offset.saturating_add(span.start)..self.offset.saturating_add(span.end)
+    }
+
+    /// The offset and the length of each.
+    pub fn runs(&self) -> impl Iterator<Item = (i64, u64)> {
+        let runs = self.layout.iter().flat_map(|layout| layout.runs(0, self.len));
+        runs.chain(self.layout.is_none().then_some((0, self.len))).map(|(start, len)| (self.offset + start, len))
+    }
+
+    /// Whether it is better moved run by run than packed.
+    pub fn has_long_runs(&self) -> bool {
+        self.layout.is_none() || self.runs().nth(FEW_RUNS.max(self.len / SHORTEST_MEAN_RUN) as usize).is_none()
     }
 
     #[inline]
@@ -59,6 +75,10 @@ impl Region {
 
     pub fn start(&self) -> usize {
         self.start
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     pub fn place(&self) -> Place {

@@ -6,13 +6,14 @@
 
 use crate::data::Data;
 use crate::local::LocalWindow;
-use crate::lock::LockTicket;
+use crate::lock::{Entry, LockTicket};
 use crate::region::Footprint;
 use crate::update::Update;
 use crate::wire::{self, Action, Header};
 use rankwire_datatype::Layout;
 use rankwire_engine::{Engine, Error, Rank, RequestId, Result, Status, Step, TaskId};
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -46,6 +47,8 @@ struct Updating {
 pub(crate) struct Server {
     local: Rc<LocalWindow>,
     inbox: Data,
+    /// The part of the inbox that holds further requests.
+    unread: Range<u64>,
     /// Whose request is being served.
     origin: Rank,
     lock_waiters: VecDeque<(Rank, LockTicket)>,
@@ -55,8 +58,8 @@ pub(crate) struct Server {
 impl Server {
     pub fn spawn(engine: &mut Engine, local: Rc<LocalWindow>) -> Result<()> {
         let inbox = Data::scratch(wire::LONGEST_FIRST_REQUEST);
-        let mut server =
-            Self { local, inbox, origin: Rank(0), lock_waiters: VecDeque::new(), failures: BTreeMap::new() };
+        let (unread, lock_waiters, failures) = Default::default();
+        let mut server = Self { local, inbox, unread, origin: Rank(0), lock_waiters, failures };
         let mut next = server.listen(engine)?;
         engine.tasks.spawn(move |engine, task| {
             server.take_turn(engine, task, &mut next).unwrap_or_else(|error| engine.end_job(&error))
@@ -72,7 +75,7 @@ impl Server {
             else {
                 let Some(Continuation(request, _)) = next else { return Ok(Step::Finished) };
                 engine.wake_on(*request, task);
-                // A rank that holds the lock directly frees it without a message.
+                // A rank that holds the lock directly, or by an adapter, frees it without a message.
                 return Ok(if self.lock_waiters.is_empty() { Step::Parked } else { Step::Waiting });
             };
             let status = self.keep_failure(engine.requests.finish(request).into_result());
@@ -87,28 +90,42 @@ impl Server {
     }
 
     fn listen(&mut self, engine: &mut Engine) -> Next {
-        after(self.inbox.receive(engine, &self.local.comm_context, None, wire::REQUEST)?, Self::open_request)
+        if !self.unread.is_empty() {
+            return after(RequestId::DONE, |server, engine, _| server.open_request(engine));
+        }
+        after(self.inbox.receive(engine, &self.local.comm_context, None, wire::REQUEST)?, |server, engine, message| {
+            let Some(message) = message else { return server.listen(engine) };
+            (server.origin, server.unread) = (message.source, 0..message.len);
+            server.open_request(engine)
+        })
     }
 
-    fn open_request(&mut self, engine: &mut Engine, message: Option<Status>) -> Next {
-        let Some(message) = message else { return self.listen(engine) };
-        self.origin = message.source;
-        let header: Header = bytemuck::pod_read_unaligned(&self.inbox.part(0..Header::SIZE).to_vec());
+    fn take_unread(&mut self, len: u64) -> Data {
+        self.unread.start += len;
+        self.inbox.part(self.unread.start - len..self.unread.start)
+    }
+
+    fn open_request(&mut self, engine: &mut Engine) -> Next {
+        let header: Header = self.take_unread(Header::SIZE).value();
+        let lock = self.local.lock_memory.lock();
         match header.action() {
             Action::Close => return Ok(None),
-            Action::GrowInbox => self.inbox = Data::scratch(wire::LONGEST_REQUEST),
-            Action::Lock(kind) => self.lock_waiters.push_back((self.origin, self.local.lock_memory.lock().queue(kind))),
-            Action::Unlock(kind) => {
-                if self.local.lock_memory.lock().release(kind) {
-                    engine.transport.wake(self.local.comm_context.local().peers());
-                }
+            Action::GrowInbox if header.len > self.inbox.len() => self.inbox = Data::scratch(header.len),
+            Action::GrowInbox => {}
+            Action::Lock(Entry::Queued(kind)) => self.lock_waiters.push_back((self.origin, lock.queue(kind))),
+            Action::Lock(Entry::Unqueued) if !lock.try_share() => {
+                self.release(engine, Entry::Unqueued);
+                engine.send_copy(self.local.comm_context.point_to_point(), self.origin, wire::REPLY, &wire::REFUSAL)?;
+            }
+            Action::Unlock(entry) => {
+                self.release(engine, entry);
                 self.send_ack(engine, self.origin)?;
             }
-            Action::Flush => self.send_ack(engine, self.origin)?,
-            _ if header.is_whole != 0 => {
-                let layout_end = Header::SIZE + header.layout_len;
-                let (layout, operand) = (Header::SIZE..layout_end, layout_end..message.len);
-                return self.access(engine, header, &self.inbox.part(layout), Some(self.inbox.part(operand)));
+            Action::Flush | Action::Lock(Entry::Unqueued) => self.send_ack(engine, self.origin)?,
+            action if header.is_whole != 0 => {
+                let [layout, operand] =
+                    [header.layout_len, action.operand_len(header.len)].map(|len| self.take_unread(len));
+                return self.access(engine, header, &layout, Some(operand));
             }
             _ if header.layout_len == 0 => return self.access(engine, header, &Data::EMPTY, None),
             _ => {
@@ -165,7 +182,10 @@ impl Server {
         let old = if work.fetch { Data::scratch(target.len()) } else { Data::EMPTY };
         if target.is_empty() || target.is_on_host() {
             if !target.is_empty() {
-                self.local.lock_memory.lock().atomically(|| work.update.apply(engine, &target, &operand, &old))?;
+                self.local
+                    .lock_memory
+                    .lock()
+                    .atomically(engine, |engine| work.update.apply(engine, &target, &operand, &old))?;
             }
             return self.end_piece(engine, work, &old);
         }
@@ -190,6 +210,12 @@ impl Server {
     fn end_piece(&mut self, engine: &mut Engine, work: Updating, old: &Data) -> Next {
         let sent = if work.fetch { self.reply(engine, old)? } else { RequestId::DONE };
         after(sent, move |server, engine, _| server.take_operand(engine, work))
+    }
+
+    fn release(&self, engine: &Engine, entry: Entry) {
+        if self.local.lock_memory.lock().release(entry) {
+            engine.transport.wake(self.local.comm_context.local().peers());
+        }
     }
 
     fn grant_locks(&mut self, engine: &mut Engine) -> Result<()> {

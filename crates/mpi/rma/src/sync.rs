@@ -5,12 +5,13 @@
 //! A server never waits for its rank's GPU work, which may itself be waiting for an origin. The owner of GPU memory does
 //! instead, in the calls by which it hands that memory to others.
 
+use crate::client::Client;
 use crate::data::Data;
 use crate::epoch::{Fence, describe, out_of_order};
 use crate::lock::LockKind;
-use crate::window::Window;
-use crate::wire::{self, Action};
-use rankwire_engine::{Awaited, Call, Engine, Error, ErrorClass, Group, Rank, RequestId, Result, Status, Step};
+use crate::window::{Few, Window, select};
+use crate::wire;
+use rankwire_engine::{Call, Engine, Error, ErrorClass, Group, Rank, RequestId, Result, Status, Step};
 use std::sync::atomic::{Ordering, fence};
 
 impl Window {
@@ -31,15 +32,14 @@ impl Window {
     /// Completes this rank's operations and waits for all ranks. The inner result is that of the operations: one that
     /// has failed must not keep the others waiting.
     pub(crate) fn flush_and_barrier(&self, call: &mut Call) -> Result<Result<()>> {
-        self.short_copies.set(0);
-        let clients = self.used_clients(None);
-        clients.iter().for_each(|client| client.wait_for_deferred(call));
-        clients.iter().try_for_each(|client| client.start_flush(call))?;
+        let clients = self.begin_flush(call, None, true)?;
         let flushed = clients.iter().map(|client| client.wait(call, false)).fold(Ok(()), Result::and);
         let flushed = flushed.and(self.wait_for_own_gpus(call));
         fence(Ordering::SeqCst);
-        self.comm.collectives().barrier(call)?;
-        Ok(flushed)
+        self.takes_offers.then(|| call.expect_offers(true));
+        let met = self.comm.collectives().barrier(call);
+        self.takes_offers.then(|| call.expect_offers(false));
+        met.map(|()| flushed)
     }
 
     /// Exposes this rank's memory to `origins`. `checked` is false if they are known to start only afterwards.
@@ -139,28 +139,25 @@ impl Window {
         if rank == self.comm_context().rank() {
             self.wait_for_own_gpus(call)?;
         }
-        kind.map_or(Ok(()), |kind| self.acquire(call, rank, kind))?;
-        self.epochs.borrow_mut().locked.insert(rank, kind);
+        let hold = kind.map(|kind| self.acquire(call, rank, kind)).transpose()?;
+        self.epochs.borrow_mut().locked.insert(rank, hold);
         Ok(())
     }
 
     pub fn unlock(&self, call: &mut Call, rank: Rank) -> Result<()> {
         let taken = self.epochs.borrow_mut().locked.remove(&rank).ok_or_else(|| not_locked(Some(rank)))?;
         let ordered = if rank == self.comm_context().rank() { self.wait_for_own_gpus(call) } else { Ok(()) };
-        let released = taken.map_or(Ok(()), |kind| self.start_release(call, rank, kind));
-        ordered.and(released).and(self.flush_clients(call, Some(rank), true))?;
+        ordered.and(self.release(call, Some(rank), taken.map(|hold| (rank, hold)).into_iter()))?;
         call.poll();
         Ok(())
     }
 
-    /// Takes a shared lock on every rank, in order, so that two callers cannot wait on each other.
+    /// Takes a shared lock on every rank.
     pub fn lock_all(&self, call: &mut Call, checked: bool) -> Result<()> {
         self.epochs.borrow().begin_access(None)?;
         self.wait_for_own_gpus(call)?;
-        if checked {
-            self.ranks().try_for_each(|rank| self.acquire(call, rank, LockKind::Shared))?;
-        }
-        self.epochs.borrow_mut().all_locked = Some(checked.then_some(LockKind::Shared));
+        let holds = if checked { self.acquire_all(call)? } else { Vec::new() };
+        self.epochs.borrow_mut().all_locked = Some(holds);
         Ok(())
     }
 
@@ -168,9 +165,7 @@ impl Window {
         let taken = self.epochs.borrow_mut().all_locked.take();
         let taken = taken.ok_or_else(|| out_of_order("there is no epoch to end: call MPI_Win_lock_all first"))?;
         let ordered = self.wait_for_own_gpus(call);
-        let released =
-            self.ranks().filter_map(|rank| Some(self.start_release(call, rank, taken?))).fold(ordered, Result::and);
-        released.and(self.flush_clients(call, None, true))?;
+        ordered.and(self.release(call, None, (0..).map(Rank).zip(taken.iter().copied())))?;
         call.poll();
         Ok(())
     }
@@ -210,43 +205,20 @@ impl Window {
     }
 
     pub(crate) fn flush_clients(&self, call: &mut Call, rank: Option<Rank>, at_target: bool) -> Result<()> {
-        self.short_copies.set(0);
-        let clients = self.used_clients(rank);
-        clients.iter().for_each(|client| client.wait_for_deferred(call));
-        fence(Ordering::SeqCst);
-        clients.iter().filter(|_| at_target).try_for_each(|client| client.start_flush(call))?;
+        let clients = self.begin_flush(call, rank, at_target)?;
         clients.iter().map(|client| client.wait(call, true)).fold(Ok(()), Result::and)
     }
 
-    fn acquire(&self, call: &mut Call, rank: Rank, kind: LockKind) -> Result<()> {
-        let Some(lock) = self.lock_of(rank) else {
-            self.client(rank).request_ack(call, Action::Lock(kind))?;
-            return self.flush_clients(call, Some(rank), false);
-        };
-        let ticket = lock.queue(kind);
-        call.wait_until(Awaited::Members(self.comm_context(), None), |_| lock.admits(ticket));
-        Ok(())
-    }
-
-    /// A lock that a server holds for us is free once its client has been flushed.
-    fn start_release(&self, call: &mut Call, rank: Rank, kind: LockKind) -> Result<()> {
-        let Some(lock) = self.lock_of(rank) else {
-            let client = self.client(rank);
-            client.wait_for_deferred(call);
-            return client.request_ack(call, Action::Unlock(kind));
-        };
-        let flushed = self.flush_clients(call, Some(rank), true);
-        if lock.release(kind) {
-            call.transport.wake(self.comm_context().local().peers());
-            if self.is_served {
-                call.transport.wake_progress_thread(self.local.peer(rank));
-            }
-        }
-        flushed
-    }
-
-    fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
-        (0..self.comm_context().local().size()).map(Rank)
+    /// Gives the clients that must then be waited for.
+    fn begin_flush(&self, call: &mut Call, rank: Option<Rank>, at_target: bool) -> Result<Few<Client>> {
+        self.adapter_updates.set(0);
+        let neighbours = select(&self.neighbours, rank, |neighbour| !neighbour.move_on(call));
+        neighbours.iter().for_each(|neighbour| neighbour.drain(call));
+        let clients = select(&self.clients, rank, |client| !client.is_idle());
+        clients.iter().for_each(|client| client.wait_for_deferred(call));
+        fence(Ordering::SeqCst);
+        clients.iter().filter(|_| at_target).try_for_each(|client| client.start_flush(call))?;
+        Ok(clients)
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {

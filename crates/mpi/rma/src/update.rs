@@ -2,6 +2,7 @@
 //! needed for more than one piece.
 
 use crate::data::Data;
+use rankwire_copy::copy_bytes;
 use rankwire_datatype::{Named, Op, Reducer};
 use rankwire_engine::{Engine, Error, ErrorClass, RequestId, Result};
 use std::ops::Range;
@@ -43,16 +44,57 @@ impl Update {
         let len = target.len();
         assert!(target.is_on_host() && operand.is_on_host() && old.is_on_host());
         assert_eq!(operand.len(), self.operand_of(&(0..len)).end);
+        if let (Some(target), Some(operand), Some(start)) =
+            (target.contiguous(), operand.contiguous(), old.contiguous())
+        {
+            assert!(old.is_empty() || old.len() >= len);
+            let old = if old.is_empty() { 0 } else { start };
+            // SAFETY: all three are host memory in one run, of the lengths just checked.
+            return Ok(unsafe {
+                self.apply_to_run(target as *mut u8, operand as *const u8, old as *mut u8, len as usize)
+            });
+        }
+        self.apply_packed(engine, target, operand, old)
+    }
+
+    #[inline(never)]
+    fn apply_packed(self, engine: &mut Engine, target: &Data, operand: &Data, old: &Data) -> Result<bool> {
         if !old.is_empty() {
             engine.copy(old, target)?;
         }
         match self.op {
-            Some(Op::NoOp) => Ok(false),
-            Some(Op::Replace) => engine.copy(target, operand).map(|_| true),
-            Some(op) => self.reduce(engine, op, target, operand).map(|()| true),
-            None if operand.part(len..2 * len).to_vec() != target.to_vec() => Ok(false),
-            None => engine.copy(target, &operand.part(0..len)).map(|_| true),
+            Some(Op::NoOp) => return Ok(false),
+            Some(Op::Replace) => return engine.copy(target, operand).map(|_| true),
+            _ => {}
         }
+        let packed = |data: &Data| if data.contiguous().is_some() { data.clone() } else { Data::owning(data.to_vec()) };
+        let result = packed(target);
+        let has_changed = self.apply(engine, &result, &packed(operand), &Data::EMPTY)?;
+        engine.copy(target, &result).map(|_| has_changed)
+    }
+
+    /// As `apply`, on `len` bytes of a target. `old` may be null.
+    ///
+    /// # Safety
+    /// Each holds the bytes that go with those.
+    #[inline]
+    pub unsafe fn apply_to_run(self, target: *mut u8, operand: *const u8, old: *mut u8, len: usize) -> bool {
+        // SAFETY: the caller vouches for the lengths.
+        unsafe {
+            if !old.is_null() {
+                copy_bytes(target, old, len);
+            }
+            match self.op {
+                Some(Op::NoOp) => return false,
+                None if (0..len).any(|at| target.add(at).read() != operand.add(len + at).read()) => return false,
+                None | Some(Op::Replace) => copy_bytes(operand, target, len),
+                Some(op) => {
+                    let reducer = Reducer::new(op, self.element.basic()).expect("the origin has checked the operator");
+                    reducer.apply(target, operand, target, len / self.element.size() as usize);
+                }
+            }
+        }
+        true
     }
 
     /// Whether a kernel can update `target` where it lies.
@@ -73,25 +115,5 @@ impl Update {
         let ticket = unsafe { engine.gpus.reduce(device, op, self.element.basic(), count, &[left, right], &[left]) }?;
         let no_kernel = || Error::new(ErrorClass::Other, "the GPU cannot accumulate: set RANKWIRE_GPU_KERNELS=off");
         engine.request_for(ticket.ok_or_else(no_kernel)?).map(|id| operand.lend(engine, id))
-    }
-
-    #[inline]
-    fn reduce(self, engine: &mut Engine, op: Op, target: &Data, operand: &Data) -> Result<()> {
-        let Some((left, right)) = target.contiguous().zip(operand.contiguous()) else {
-            return self.reduce_packed(engine, op, target, operand);
-        };
-        let reducer = Reducer::new(op, self.element.basic()).expect("the origin has checked the operator");
-        let count = (target.len() / self.element.size()) as usize;
-        // SAFETY: both are host memory in one run of the same length, as `apply` has checked.
-        unsafe { reducer.apply(left as *const u8, right as *const u8, left as *mut u8, count) };
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn reduce_packed(self, engine: &mut Engine, op: Op, target: &Data, operand: &Data) -> Result<()> {
-        let packed = |data: &Data| if data.contiguous().is_some() { data.clone() } else { Data::owning(data.to_vec()) };
-        let result = packed(target);
-        self.reduce(engine, op, &result, &packed(operand))?;
-        engine.copy(target, &result).map(drop)
     }
 }

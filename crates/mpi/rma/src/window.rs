@@ -7,9 +7,12 @@ use crate::ipc::GpuMemory;
 use crate::local::LocalWindow;
 use crate::lock::WindowLock;
 use crate::memory::{Exposed, LockMemory};
+use crate::neighbour::{Location, Neighbour};
+use crate::rdma::Rdma;
 use crate::region::Region;
 use rankwire_comm::Communicator;
 use rankwire_engine::{CommContext, Error, ErrorClass, Rank, Result};
+use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -49,8 +52,8 @@ pub(crate) enum Access {
     Mapped {
         _block: Box<Block>,
     },
-    /// Host memory at this address in a process on this node.
-    Cma(u64),
+    /// Host memory in a process on this node.
+    Cma(Location),
     Gpu(Box<GpuMemory>),
 }
 
@@ -64,8 +67,14 @@ pub struct Window {
     pub(crate) is_served: bool,
     /// Whether a request can fail at its target although the origin has checked it.
     pub(crate) can_fail_remotely: bool,
-    /// How many short operations have used the cross-process copy since the last flush.
-    pub(crate) short_copies: Cell<u32>,
+    /// Whether neighbours may offer this rank their batches.
+    pub(crate) takes_offers: bool,
+    /// What `rdma::register` gave each rank on another node. Empty if none has registered anything.
+    pub(crate) rdma_records: Vec<Vec<u8>>,
+    pub(crate) _registrations: Vec<rankwire_engine::Exposed>,
+    /// How many accumulates an adapter has performed since the last flush.
+    pub(crate) adapter_updates: Cell<u32>,
+    pub(crate) neighbours: RefCell<BTreeMap<Rank, Rc<Neighbour>>>,
     pub(crate) clients: RefCell<BTreeMap<Rank, Rc<Client>>>,
     pub(crate) epochs: RefCell<Epochs>,
 }
@@ -124,13 +133,33 @@ impl Window {
     }
 
     pub(crate) fn client(&self, rank: Rank) -> Rc<Client> {
-        let new = || Rc::new(Client::new(self.local.clone(), rank, self.can_fail_remotely));
+        let new = || {
+            let record = self.rdma_records.get(rank.0 as usize).map_or(&[][..], Vec::as_slice);
+            let rdma = Rdma::new(self.local.peer(rank), self.comm_context().owner.get(), record);
+            Rc::new(Client::new(self.local.clone(), rank, rdma, self.can_fail_remotely))
+        };
         self.clients.borrow_mut().entry(rank).or_insert_with(new).clone()
     }
+}
 
-    /// The clients that have been used: the one to `rank`, or all.
-    pub(crate) fn used_clients(&self, rank: Option<Rank>) -> Vec<Rc<Client>> {
-        let clients = self.clients.borrow();
-        rank.map_or(clients.range(..), |rank| clients.range(rank..=rank)).map(|(_, client)| client.clone()).collect()
+pub(crate) type Few<T> = SmallVec<[Rc<T>; 4]>;
+
+/// Those that are `wanted`, of the one for `rank` or of all.
+#[inline]
+pub(crate) fn select<T>(
+    all: &RefCell<BTreeMap<Rank, Rc<T>>>,
+    rank: Option<Rank>,
+    mut wanted: impl FnMut(&T) -> bool,
+) -> Few<T> {
+    let (all, mut few) = (all.borrow(), Few::new());
+    let keep = |it: &Rc<T>| {
+        if wanted(it) {
+            few.push(it.clone());
+        }
+    };
+    match rank {
+        Some(rank) => all.get(&rank).into_iter().for_each(keep),
+        None => all.values().for_each(keep),
     }
+    few
 }

@@ -1,9 +1,10 @@
 //! The messages between an origin and a target's server, on the point-to-point context of the window's own channel.
 //!
 //! A request is a `Header`, followed in the same message by the target's layout and the operand if all fit. Otherwise
-//! those follow as messages of their own. A server answers each origin in the order of its requests, so tags are fixed.
+//! those follow as messages of their own. One message may hold several requests. A server answers each origin in the
+//! order of its requests, so tags are fixed.
 
-use crate::lock::LockKind;
+use crate::lock::{Entry, LockKind};
 use crate::update::Update;
 use bytemuck::{Pod, Zeroable};
 use rankwire_datatype::{Named, Op};
@@ -19,8 +20,11 @@ pub(crate) const POSTED: Tag = Tag(3);
 /// From `Window::complete` to `Window::wait`.
 pub(crate) const COMPLETED: Tag = Tag(4);
 
+/// Short requests leave together up to this length, and an operand this short is always copied.
 pub(crate) const LONGEST_REQUEST: u64 = 4096;
-/// The longest before an origin has sent `Action::GrowInbox`. It keeps the memory of an idle window small.
+/// One request on host memory may be this long, since a second message costs more than two copies.
+pub(crate) const LONGEST_HOST_REQUEST: u64 = 24 << 10;
+/// The longest message before an origin has sent `Action::GrowInbox`. It keeps the memory of an idle window small.
 pub(crate) const LONGEST_FIRST_REQUEST: u64 = 128;
 pub(crate) const LONGEST_ACK: u64 = 256;
 
@@ -33,20 +37,73 @@ pub(crate) enum Action {
         fetch: bool,
     },
     /// This and the next two are answered with an ack, once all that came before is done.
-    Lock(LockKind),
-    Unlock(LockKind),
+    Lock(Entry),
+    Unlock(Entry),
     Flush,
     /// From the server's own rank.
     Close,
-    /// Makes room for the longest request.
+    /// Makes room for a message of the header's `len`.
     GrowInbox,
+}
+
+impl Action {
+    #[inline]
+    pub fn encode(self) -> [u8; 4] {
+        let entry = |entry| if let Entry::Queued(kind) = entry { kind as u8 } else { u8::MAX };
+        match self {
+            Self::Put => [0, 0, 0, 0],
+            Self::Get => [1, 0, 0, 0],
+            Self::Update { update: Update { op, element }, fetch } => {
+                [2, op.map_or(u8::MAX, |op| op as u8), element as u8, fetch.into()]
+            }
+            Self::Lock(how) => [3, entry(how), 0, 0],
+            Self::Unlock(how) => [4, entry(how), 0, 0],
+            Self::Flush => [5, 0, 0, 0],
+            Self::Close => [6, 0, 0, 0],
+            Self::GrowInbox => [7, 0, 0, 0],
+        }
+    }
+
+    #[inline]
+    pub fn decode(bytes: [u8; 4]) -> Self {
+        let [code, op, element, fetch] = bytes.map(usize::from);
+        let entry = || [LockKind::Shared, LockKind::Exclusive].get(op).copied().map_or(Entry::Unqueued, Entry::Queued);
+        match code {
+            0 => Self::Put,
+            1 => Self::Get,
+            2 => {
+                let update = Update { op: Op::ALL.get(op).copied(), element: Named::ALL[element] };
+                Self::Update { update, fetch: fetch != 0 }
+            }
+            3 => Self::Lock(entry()),
+            4 => Self::Unlock(entry()),
+            5 => Self::Flush,
+            6 => Self::Close,
+            _ => Self::GrowInbox,
+        }
+    }
+
+    /// For `len` bytes of the target.
+    #[inline]
+    pub fn operand_len(self, len: u64) -> u64 {
+        match self {
+            Self::Put => len,
+            Self::Update { update, .. } => update.operand_of(&(0..len)).end,
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    pub fn fetches(self) -> bool {
+        matches!(self, Self::Get | Self::Update { fetch: true, .. })
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Header {
-    action: [u8; 7],
-    pub is_whole: u8,
+    action: [u8; 4],
+    pub is_whole: u32,
     pub offset: i64,
     pub len: u64,
     pub layout_len: u64,
@@ -56,39 +113,16 @@ impl Header {
     pub const SIZE: u64 = size_of::<Self>() as u64;
 
     pub fn new(action: Action) -> Self {
-        let [code, op, element, fetch] = match action {
-            Action::Put => [0, 0, 0, 0],
-            Action::Get => [1, 0, 0, 0],
-            Action::Update { update: Update { op, element }, fetch } => {
-                [2, op.map_or(u8::MAX, |op| op as u8), element as u8, fetch.into()]
-            }
-            Action::Lock(kind) => [3, kind as u8, 0, 0],
-            Action::Unlock(kind) => [4, kind as u8, 0, 0],
-            Action::Flush => [5, 0, 0, 0],
-            Action::Close => [6, 0, 0, 0],
-            Action::GrowInbox => [7, 0, 0, 0],
-        };
-        Self { action: [code, op, element, fetch, 0, 0, 0], is_whole: 1, ..Self::zeroed() }
+        Self { action: action.encode(), is_whole: 1, ..Self::zeroed() }
     }
 
     pub fn action(&self) -> Action {
-        let [code, op, element, fetch, ..] = self.action.map(usize::from);
-        let kind = if op == LockKind::Shared as usize { LockKind::Shared } else { LockKind::Exclusive };
-        match code {
-            0 => Action::Put,
-            1 => Action::Get,
-            2 => {
-                let update = Update { op: Op::ALL.get(op).copied(), element: Named::ALL[element] };
-                Action::Update { update, fetch: fetch != 0 }
-            }
-            3 => Action::Lock(kind),
-            4 => Action::Unlock(kind),
-            5 => Action::Flush,
-            6 => Action::Close,
-            _ => Action::GrowInbox,
-        }
+        Action::decode(self.action)
     }
 }
+
+/// The ack for a lock that would have had to queue.
+pub(crate) const REFUSAL: [u8; 1] = [2];
 
 /// Empty for success; else whether the fault is one of range, and its text.
 pub(crate) fn write_ack(failure: Option<Error>) -> Vec<u8> {
