@@ -32,6 +32,15 @@ pub fn total_memory() -> u64 {
     machine.min(crate::cgroup::memory_limit().unwrap_or(u64::MAX))
 }
 
+/// Whether touching a page of a memory file is as safe as touching one of the heap. Under strict accounting it is not:
+/// the heap is refused when it is allocated, and the file raises `SIGBUS`.
+pub fn overcommits() -> bool {
+    static MODE: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        std::fs::read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.trim() != "2")
+    });
+    *MODE
+}
+
 /// A sparse file in memory.
 #[derive(Debug)]
 pub struct SharedFile(OwnedFd, Mutex<Regions>);

@@ -5,7 +5,7 @@
 
 use crate::lock::WindowLock;
 use bytemuck::{Pod, Zeroable};
-use rankwire_engine::{Engine, Result, SharedAddress, SharedMemory};
+use rankwire_engine::{Engine, Result, SharedAddress, SharedMemory, Transport};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
@@ -83,9 +83,24 @@ impl SizeClass {
 impl Block {
     /// `len` bytes of zeros. `alignment` is a power of two, and holds in this process.
     pub fn allocate(engine: &mut Engine, len: u64, alignment: u64) -> Result<Self> {
+        Self::with_pages(engine, len, alignment, Transport::share)
+    }
+
+    /// The same, but its pages are backed as they are touched, where that cannot fail.
+    pub fn allocate_lazily(engine: &mut Engine, len: u64, alignment: u64) -> Result<Self> {
+        let is_safe = rankwire_os::memory::overcommits();
+        Self::with_pages(engine, len, alignment, if is_safe { Transport::share_unreserved } else { Transport::share })
+    }
+
+    fn with_pages(
+        engine: &mut Engine,
+        len: u64,
+        alignment: u64,
+        share: fn(&Transport, u64) -> Result<SharedMemory>,
+    ) -> Result<Self> {
         let needed = len.saturating_add(WindowLock::SIZE);
         if needed.max(alignment) > LARGEST_SLOT {
-            let memory = engine.transport.share(needed.saturating_add(alignment.saturating_sub(SMALLEST_PAGE)))?;
+            let memory = share(&engine.transport, needed.saturating_add(alignment.saturating_sub(SMALLEST_PAGE)))?;
             let (base, whole) = (memory.start(), memory.address());
             let start = (base as u64).next_multiple_of(alignment) - base as u64;
             let address = BlockAddress { memory: whole, start, lock: whole.size() - WindowLock::SIZE };

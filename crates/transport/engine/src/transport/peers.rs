@@ -117,7 +117,8 @@ impl Transport {
         self.shm.slice.allocate(bytes)
     }
 
-    /// As `share`, but no part may be touched until [`SharedMemory::reserve`] has backed it.
+    /// As `share`, but no part may be touched until [`SharedMemory::reserve`] has backed it, unless the kernel
+    /// [overcommits](rankwire_os::memory::overcommits).
     pub fn share_unreserved(&self, bytes: u64) -> Result<SharedMemory> {
         self.shm.slice.allocate_unreserved(bytes)
     }
