@@ -1,7 +1,7 @@
 //! `--profile` and `--trace`: what is planted is named, counts are exact, and a job that ends badly leaves its reports.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rankwire_tests::{Build, Job, MockGpu, Mpi, Outcome, bin, fetch, fortran, root, scratch};
 use serde_json::{Value, json};
@@ -73,6 +73,96 @@ fn staged_gpu_data_is_named_with_its_cause() {
     let advice = watch("staged", job().env("RANKWIRE_GPU_IPC", "off")).advice();
     assert!(advice.contains("staged through the host") && advice.contains("RANKWIRE_GPU_IPC"), "{advice}");
     assert!(!watch("not-staged", job()).advice().contains("staged"));
+}
+
+#[test]
+fn turns_on_a_gpu_and_waits_for_the_default_stream_are_named() {
+    let job = |gpus| Job::c("tests/c/gpu/held_stream.c").gpu(MockGpu::Cuda, gpus).ranks(2);
+    let advice = watch("turns", job(1)).advice();
+    assert!(
+        advice.contains("took turns on a GPU") && advice.contains("--mps") && !advice.contains("stream"),
+        "{advice}"
+    );
+    let advice = watch("held", job(2).arg("held")).advice();
+    assert!(advice.contains("default stream") && !advice.contains("on a GPU"), "{advice}");
+    for (name, job) in [("own-gpus", job(2)), ("mps", job(1).env("MOCK_GPU_PROFILE", "mps"))] {
+        let advice = watch(name, job).advice();
+        assert!(!advice.contains("GPU"), "{advice}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and UCX"]
+fn tcp_beside_a_faster_network_is_named() {
+    // In a mount namespace of its own, the host has only its own interfaces and whatever the test adds.
+    let advice = |name: &str, adapter: &str| {
+        let script =
+            format!("cp -a /sys/class/net . && mkdir -p {adapter} && mount --bind . /sys/class && exec \"$@\"");
+        let job = scene("late", 4).flags(["--launcher", "fork", "--host", "a:2,b:2"]).current_dir(scratch(name));
+        watch(name, job.wrapper(["unshare", "--mount", "sh", "-c", &script, "sh"])).advice()
+    };
+    let beside = advice("beside-slingshot", "cxi/cxi0");
+    assert!(beside.contains("went by TCP beside a faster network (this host has cxi0"), "{beside}");
+    let alone = advice("only-ethernet", "net");
+    assert!(alone.contains("rank 2") && !alone.contains("TCP"), "{alone}");
+}
+
+#[test]
+fn calls_are_ranges_under_a_vendors_profiler() {
+    let tool = Build::new("tests/c/tools/injection.c").flags(["-shared", "-fPIC"]).without_mpi();
+    let job = || Job::c(SOURCE).arg("healthy");
+    let (nsight, preloaded) = (job().env("NVTX_INJECTION64_PATH", &tool), job().env("LD_PRELOAD", &tool));
+    let ranges =
+        |kind| format!("{kind}(MPI_Sendrecv)\n{kind}(MPI_Allreduce)\n").repeat(10) + &format!("{kind}(MPI_Finalize)\n");
+    for (kind, job) in [
+        ("nvtx", nsight.clone()),
+        ("nvtx", nsight.clone().env("RANKWIRE_PROFILE_JSON", scratch("ranges").join("profile.json"))),
+        ("roctx", preloaded.clone().env("ROCPROF_MARKER_API_TRACE", "1")),
+        ("roctx", preloaded.clone().env("ROCTRACER_DOMAIN", ":roctx:hip")),
+    ] {
+        let printed = job.succeeds();
+        assert!(printed.ends_with(&ranges(kind)), "{printed}");
+    }
+    for job in [nsight.env("RANKWIRE_RANGES", "off"), preloaded, job().env("NVTX_INJECTION64_PATH", "/nonexistent")] {
+        assert_eq!(job.succeeds(), "");
+    }
+}
+
+#[test]
+fn watching_changes_no_path_and_the_counters_see_collectives() {
+    let trace = scratch("paths").join("trace.json");
+    let counted = [&[][..], &["--explain"], &["--profile"], &["--trace", trace.to_str().unwrap()]].map(|flags| {
+        let outcome = scene("paths", 2).flags(flags).run();
+        assert!(outcome.status.success(), "{outcome}");
+        outcome.stdout
+    });
+    assert!(counted.iter().all(|bytes| *bytes == counted[0]), "{counted:#?}");
+}
+
+#[test]
+fn a_flood_of_small_messages_keeps_its_counts_and_its_one_long_wait() {
+    let file = scratch("profile-flood").join("profile.json");
+    let outcome = scene("flood", 2).env("RANKWIRE_PROFILE_JSON", &file).run();
+    let reports = Reports { profile: read(&file, &outcome), trace: Value::Null, outcome };
+    let receives = reports.call("MPI_Recv");
+    assert!(receives["count"] == 100_001 && receives["bytes"] == 800_008, "{receives}");
+    assert!(receives["waiting_seconds"].as_f64().unwrap() > 0.25, "{receives}");
+    assert_eq!(reports.profile["pairs"], json!([{"from": 1, "to": 0, "messages": 100_001, "bytes": 800_008}]));
+}
+
+#[test]
+fn a_spawned_job_has_reports_of_its_own() {
+    let folder = scratch("profile-spawn");
+    let outcome = scene("spawn", 2).flags(["--profile", "--profile-json", "run.json"]).current_dir(&folder).run();
+    let titles = ["Profile of a spawned job of 3 ranks", "Profile of 2 ranks"];
+    assert!(outcome.status.success() && titles.iter().all(|title| outcome.stderr.contains(title)), "{outcome}");
+    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()).collect();
+    files.sort();
+    let barriers = |file: &PathBuf| {
+        let calls = read(file, &outcome)["calls"].as_array().unwrap().clone();
+        calls.iter().find(|call| call["name"] == "MPI_Barrier").unwrap()["count"].clone()
+    };
+    assert_eq!(files.iter().map(barriers).collect::<Value>(), json!([4, 3]), "{files:?}");
 }
 
 fn check_counts(reports: &Reports) {
@@ -180,7 +270,9 @@ fn what_is_planted_in_fortran_is_named() {
 
 #[test]
 fn a_job_that_ends_badly_leaves_its_reports() {
-    for (how, flags, receives) in [("abort", &[][..], 1), ("hang", &["--timeout", "3"], 1), ("stall", &[], 2)] {
+    for (how, flags, receives) in
+        [("abort", &[][..], 1), ("crash", &[], 1), ("hang", &["--timeout", "3"], 1), ("stall", &[], 2)]
+    {
         let reports = watch(how, scene(how, 2).flags(flags));
         let receive = reports.call("MPI_Recv");
         assert!(!reports.outcome.status.success() && receive["count"] == receives, "{receive} {}", reports.outcome);

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use rankwire_tests::{Job, MockGpu, output_of, root, scratch, target};
+use serde_json::{Value, json};
 
 const MANIFEST: &str = r#"
 [package]
@@ -90,6 +91,43 @@ fn the_example_gives_one_answer_on_any_number_of_ranks() {
 fn a_panic_ends_the_job_and_names_its_rank() {
     let report = job("user-job", 2).arg("panic").fails();
     assert!(report.contains("on purpose") && report.contains("rank 1"), "{report}");
+}
+
+#[test]
+#[ignore = "needs git, and a second build by `cargo install`"]
+fn a_profile_has_exact_counts_with_and_without_the_launcher() {
+    let [profile, trace] = ["profile", "trace"].map(|name| scratch(&format!("rust-{name}")).join("report.json"));
+    let read = |file: &Path| serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap();
+    for (job, ranks) in [(job("user-job", 3), 3), (Job::new(PROGRAMS.join("user-job")), 1)] {
+        job.arg("counted").env("RANKWIRE_PROFILE_JSON", &profile).env("RANKWIRE_TRACE", &trace).succeeds();
+        let (profile, trace) = (read(&profile), read(&trace));
+        for (name, count, bytes) in [
+            ("MPI_Send", 1, 12),
+            ("MPI_Recv", 1, 12),
+            ("MPI_Isend", 1, 12),
+            ("MPI_Irecv", 1, 40),
+            ("MPI_Sendrecv", 1, 12),
+            ("MPI_Allreduce", 2, 24),
+            ("MPI_Bcast", 1, 40),
+        ] {
+            let call = profile["calls"].as_array().unwrap().iter().find(|call| call["name"] == name).unwrap();
+            assert!(call["count"] == ranks * count && call["bytes"] == ranks * bytes, "{call}");
+        }
+        assert_eq!(profile["pairs"][0], json!({"from": 0, "to": 1 % ranks, "messages": 3, "bytes": 36}));
+        assert_eq!(
+            trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "f").count(),
+            3 * ranks
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs git, and a second build by `cargo install`"]
+fn a_crash_shows_its_stack() {
+    let report = job("user-job", 2).arg("overflow").fails();
+    let texts =
+        ["has overflowed its stack", "was killed by SIGABRT", "    user_job::recurse in ", "    user_job::main in "];
+    assert!(texts.iter().all(|text| report.contains(text)), "{report}");
 }
 
 #[test]

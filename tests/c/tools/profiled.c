@@ -17,6 +17,49 @@ static void steps(int is_slow) {
     }
 }
 
+/* So many small messages that they are sampled. Then rank 1 is late for one more. */
+static void flood(void) {
+    for (int i = 0; i <= 100000; i++) {
+        if (i == 100000 && rank == 1) usleep(500000);
+        if (rank == 1) MPI_Send(data, 1, MPI_DOUBLE, 0, 0, WORLD);
+        else MPI_Recv(more, 1, MPI_DOUBLE, 1, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
+/* Rank 0 prints the bytes that short and long collectives have sent on each path. */
+static void paths(void) {
+    MPI_T_pvar_session session;
+    MPI_T_pvar_handle handles[32];
+    int provided, counters, count;
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+    MPI_T_pvar_get_num(&counters);
+    MPI_T_pvar_session_create(&session);
+    for (int i = 0; i < counters; i++) MPI_T_pvar_handle_alloc(session, i, NULL, handles + i, &count);
+    for (int length = 1; length <= 4096; length *= 64) {
+        MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES);
+        for (int i = 0; i < 100; i++) MPI_Allreduce(data, more, length, MPI_DOUBLE, MPI_SUM, WORLD);
+        unsigned long long bytes, sum = 0;
+        for (int i = 0; i < counters; i++) {
+            MPI_T_pvar_readreset(session, handles[i], &bytes);
+            if (rank == 0) printf("%llu ", bytes);
+            sum += bytes;
+        }
+        CHECK(sum >= 100 * length * sizeof *data);
+    }
+}
+
+/* The children make one barrier among themselves, and their parents two. */
+static void spawn(char *program) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    MPI_Barrier(WORLD);
+    if (other == MPI_COMM_NULL) {
+        MPI_Barrier(WORLD);
+        MPI_Comm_spawn(program, (char *[]){"spawn", NULL}, 3, MPI_INFO_NULL, 0, WORLD, &other, MPI_ERRCODES_IGNORE);
+    }
+    MPI_Comm_disconnect(&other);
+}
+
 static void chatty(void) {
     for (int i = 0; i < 1000 && rank % 2; i++)
         MPI_Sendrecv(data, 1, MPI_DOUBLE, 4 - rank, 0, more, 1, MPI_DOUBLE, 4 - rank, 0, WORLD, MPI_STATUS_IGNORE);
@@ -57,10 +100,11 @@ static void marked(void) {
     }
 }
 
-/* Rank 0 waits for ever, while rank 1 aborts, waits too, or stays outside MPI. */
+/* Rank 0 waits for ever, while rank 1 aborts, crashes, waits too, or stays outside MPI. */
 static void ends_badly(const char *how) {
     MPI_Barrier(WORLD);
     if (rank == 1 && !strcmp(how, "abort")) usleep(300000), MPI_Abort(WORLD, 3);
+    if (rank == 1 && !strcmp(how, "crash")) usleep(300000), abort();
     if (rank == 1 && !strcmp(how, "hang")) pause();
     MPI_Recv(more, 1, MPI_INT, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
 }
@@ -71,6 +115,9 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "healthy")) steps(0);
     else if (!strcmp(argv[1], "late")) steps(rank == 2);
     else if (!strcmp(argv[1], "uneven")) steps(rank >= size / 2);
+    else if (!strcmp(argv[1], "flood")) flood();
+    else if (!strcmp(argv[1], "paths")) paths();
+    else if (!strcmp(argv[1], "spawn")) spawn(argv[0]);
     else if (!strcmp(argv[1], "chatty")) chatty();
     else if (!strcmp(argv[1], "counted")) counted();
     else if (!strcmp(argv[1], "marked")) marked();

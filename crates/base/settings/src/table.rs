@@ -40,6 +40,8 @@ settings! {
         "Write every call and message to this file, in the Chrome trace format.";
     trace_limit: Bytes = "64M", "RANKWIRE_TRACE_LIMIT",
         "The memory for a trace, which the job's ranks share equally. A call or a message's end takes 32 bytes.";
+    ranges: bool = "on", "RANKWIRE_RANGES",
+        "Under Nsight Systems or rocprof, show each call as an NVTX or ROCTX range.";
     stacks: bool = "on", "RANKWIRE_STACKS",
         "Show where a rank crashed or met a fatal error. Off installs no signal handler.";
     stall_check: bool = "on", "RANKWIRE_STALL_CHECK",

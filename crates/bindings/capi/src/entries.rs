@@ -40,7 +40,7 @@ impl Mpi {
     }
 }
 
-#[allow(unsafe_code, unsafe_op_in_unsafe_fn, non_snake_case, unused_variables, clippy::all)]
+#[allow(unsafe_code, unsafe_op_in_unsafe_fn, non_snake_case, unused_imports, unused_variables, clippy::all)]
 mod generated {
     use super::*;
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -54,11 +54,23 @@ impl Spec {
             let typed = |raw, each: &_| raw + if self.is_passed_narrow(each, abi, false) { ": i32" } else { ": i64" };
             let (parameters, number, abi) = (function.list(typed), abi.form(false), abi.name());
             let form = format!("Form {{ abi: &abi::{}, large: false }}", abi.to_uppercase());
+            // The calls of a ping-pong get a copy of the hook with their constants folded in.
+            let shortcut = if function.has("fast") {
+                let (row, all) = (function.watched(), function.list(|raw, _| format!("all[{}]", &raw[1..])));
+                format!(
+                    "if let Some(log) = watch::only_log() {{
+                        use watch::{{Block, Counts, Role, Watched}};
+                        return watch::logged(log, {index}, const {{ &{row} }}, {form}, &mut [{widened}],
+                            #[inline(always)] |all| {name}({form}, {all}));\n}}\n"
+                )
+            } else {
+                String::new()
+            };
             // With the same parameters, the way to the hook is a jump, and costs the usual way no registers.
             format!(
                 "{EXPORT}{abi}_{name}({parameters}) -> i32 {{
                     if watch::is_on() {{ return {abi}_{name}_watched({raw}); }}\n{name}({form}, {widened})\n}}
-                {COLD} {abi}_{name}_watched({parameters}) -> i32 {{ {name}_watched({number}, {widened}) }}\n"
+                {COLD} {abi}_{name}_watched({parameters}) -> i32 {{ {shortcut}{name}_watched({number}, {widened}) }}\n"
             )
         });
         // The checked path is a function rather than a closure, so that it can be kept out of a fast path's way.

@@ -49,7 +49,7 @@ impl Function {
             .map(|_| (rank, rank + 1))
     }
 
-    fn watched(&self) -> String {
+    pub(crate) fn watched(&self) -> String {
         let requests = self.find(|each| each.meaning == "request" && each.direction == Some(Direction::InOut));
         let role = match &self.name[4..] {
             "Finalize" => "Finalize",
@@ -64,7 +64,7 @@ impl Function {
         let given = |meaning: &str| self.find(|each| each.meaning == meaning && each.direction == Some(Direction::Out));
         format!(
             "Watched {{ name: {:?}, role: Role::{role}, blocks: &[{}], dest: {:?}, source: {:?}, comm: {:?}, \
-             status: {:?}, flag: {:?}, new_request: {:?}, requests: {:?}, takes_array: {} }},\n",
+             status: {:?}, flag: {:?}, new_request: {:?}, requests: {:?}, takes_array: {} }}",
             self.name,
             self.blocks().join(", "),
             self.peer("dest"),
@@ -82,7 +82,7 @@ impl Function {
 impl Spec {
     /// A row for every function, so that a function's place in the table is its number.
     pub(crate) fn watched(&self) -> String {
-        let rows: String = self.functions.iter().map(Function::watched).collect();
+        let rows: String = self.functions.iter().map(|function| function.watched() + ",\n").collect();
         format!("pub static CALLS: &[Watched] = &[\n{rows}];\n")
     }
 }

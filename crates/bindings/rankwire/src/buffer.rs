@@ -95,6 +95,12 @@ impl<T: Element> Loan<T> {
         self.elements.len()
     }
 
+    /// Without padding.
+    #[inline(always)]
+    pub fn bytes(&self) -> u64 {
+        (self.len() * T::DATA_SIZE) as u64
+    }
+
     /// # Safety
     /// The buffer stays borrowed until the operation has finished, mutably if the operation writes it.
     #[inline(always)]

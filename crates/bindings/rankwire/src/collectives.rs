@@ -224,7 +224,7 @@ impl Communicator {
         work: impl FnOnce(&mut Call, &Collectives, engine::Buffer, engine::Buffer) -> Result<()>,
     ) -> Result<()> {
         let (input, output) = (Loan::of(input)?, Loan::of_mut(output)?);
-        self.collectively(name, |call, inside| {
+        self.collectively_on(name, [input.bytes(), output.bytes()], |call, inside| {
             // SAFETY: the call blocks.
             let (input, output) = unsafe { (input.lend(call)?, output.lend(call)?) };
             work(call, inside.collectives(), input, output)

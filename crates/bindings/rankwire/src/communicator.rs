@@ -1,6 +1,7 @@
 //! Communicators. The runtime ends when the last communicator has been dropped.
 
-use crate::lock::{end_job, enter};
+use crate::lock::{end_job, enter, enter_and_tell};
+use crate::watch::{self, Done};
 use rankwire_comm as comm;
 use rankwire_engine::{Call, Error, ErrorClass, Rank, Result};
 use rankwire_runtime::{Model, ThreadLevel};
@@ -23,7 +24,8 @@ pub fn init() -> Result<Communicator> {
     let settings = Settings::from_env()?;
     enter("init", |call| {
         rankwire_runtime::start(call, ThreadLevel::Multiple, settings)?;
-        rankwire_runtime::world(call).map(Communicator::new)
+        let world = rankwire_runtime::world(call)?;
+        watch::start(call, &world).map(|()| Communicator::new(world))
     })
 }
 
@@ -85,25 +87,38 @@ impl Communicator {
     }
 
     /// Runs `work` under the global lock. The buffers that it has lent are free again on return, or in a
-    /// [`Scope`](crate::Scope).
+    /// [`Scope`](crate::Scope). If it succeeds while it is being watched, `tell` says what it did.
     #[inline(always)]
     pub(crate) fn call<R>(
         &self,
         name: &'static str,
         work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
+        tell: impl FnOnce(&comm::Communicator, &R) -> Done,
     ) -> Result<R> {
-        enter(
+        enter_and_tell(
             name,
             #[inline(always)]
             |call| work(call, &self.inside),
+            |result| result.as_ref().map_or(Done::default(), |result| tell(&self.inside, result)),
         )
     }
 
-    /// As `call`, for one thread at a time.
+    /// A collective that has no buffers.
     #[inline(always)]
     pub(crate) fn collectively<R>(
         &self,
         name: &'static str,
+        work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
+    ) -> Result<R> {
+        self.collectively_on(name, [0, 0], work)
+    }
+
+    /// As `call`, for one thread at a time, with an input and an output of so many bytes.
+    #[inline(always)]
+    pub(crate) fn collectively_on<R>(
+        &self,
+        name: &'static str,
+        [input, output]: [u64; 2],
         work: impl FnOnce(&mut Call, &comm::Communicator) -> Result<R>,
     ) -> Result<R> {
         self.call(
@@ -119,6 +134,7 @@ impl Communicator {
                 self.is_in_collective.set(false);
                 result
             },
+            |_, _| Done::collective(name, input, output),
         )
     }
 
@@ -136,14 +152,16 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        enter("the end of the job", |call| {
+        let was_last = enter("drop", |_| {
             // SAFETY: it is not used again, and this is under the global lock.
             unsafe { ManuallyDrop::drop(&mut self.inside) };
-            // A rank that panics must not seem to have ended well: the launcher then ends the others at once.
-            if COMMUNICATORS.fetch_sub(1, Ordering::Relaxed) == 1 && !std::thread::panicking() {
-                rankwire_runtime::end(call, Model::World).unwrap_or_else(|error| end_job(&error));
-            }
+            COMMUNICATORS.fetch_sub(1, Ordering::Relaxed) == 1
         });
+        // A rank that panics must not seem to have ended well: the launcher then ends the others at once.
+        if was_last && !std::thread::panicking() {
+            let end = |call: &mut Call| watch::finish(call).and_then(|()| rankwire_runtime::end(call, Model::World));
+            enter("the end of the job", end).unwrap_or_else(|error| end_job(&error));
+        }
     }
 }
 

@@ -51,6 +51,7 @@ mod scope;
 mod shared;
 #[allow(unsafe_code)]
 mod stream;
+mod watch;
 
 pub use buffer::{Buffer, BufferMut};
 pub use communicator::{Communicator, init};

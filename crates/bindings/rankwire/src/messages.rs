@@ -1,6 +1,7 @@
 //! Blocking point-to-point messages.
 
 use crate::buffer::Loan;
+use crate::watch::{Done, envelope};
 use crate::{Buffer, BufferMut, Communicator, Element};
 use rankwire_engine::{self as engine, Awaited, Error, ErrorClass, Mode, Pattern, Rank, Result, Tag};
 
@@ -30,6 +31,11 @@ impl Status {
         }
         Ok(Self { source: source.0 as usize, tag: tag.0 as u32, count: len.checked_div(T::DATA_SIZE).unwrap_or(0) })
     }
+
+    fn received<T: Element>(&self, comm: &rankwire_comm::Communicator) -> Done {
+        let from = envelope(comm, Rank(self.source as u32), Tag(self.tag as i32));
+        Done { bytes: (self.count * T::DATA_SIZE) as u64, from, ..Done::default() }
+    }
 }
 
 #[cold]
@@ -54,11 +60,15 @@ impl Communicator {
     #[inline]
     pub fn send<B: Buffer + ?Sized>(&self, data: &B, to: usize, tag: u32) -> Result<()> {
         let ((to, tag), data) = (self.envelope(to, tag)?, Loan::of(data)?);
-        self.call("send", |call, inside| {
-            // SAFETY: the call blocks.
-            let data = unsafe { data.lend(call) }?;
-            call.send(inside.comm_context().point_to_point(), to, tag, data, Mode::Standard)
-        })
+        self.call(
+            "send",
+            |call, inside| {
+                // SAFETY: the call blocks.
+                let data = unsafe { data.lend(call) }?;
+                call.send(inside.comm_context().point_to_point(), to, tag, data, Mode::Standard)
+            },
+            |inside, ()| Done { bytes: data.bytes(), to: envelope(inside, to, tag), ..Done::default() },
+        )
     }
 
     /// Receives a message into the start of `data`. One that does not fit is an error.
@@ -70,13 +80,17 @@ impl Communicator {
         tag: impl Into<Option<u32>>,
     ) -> Result<Status> {
         let (pattern, data) = (self.pattern(from.into(), tag.into())?, Loan::of_mut(data)?);
-        self.call("receive", |call, inside| {
-            // SAFETY: the call blocks.
-            let data = unsafe { data.lend(call) }?;
-            Status::of::<B::Element>(
-                call.receive(inside.comm_context().point_to_point(), pattern, data)?.into_result()?,
-            )
-        })
+        self.call(
+            "receive",
+            |call, inside| {
+                // SAFETY: the call blocks.
+                let data = unsafe { data.lend(call) }?;
+                Status::of::<B::Element>(
+                    call.receive(inside.comm_context().point_to_point(), pattern, data)?.into_result()?,
+                )
+            },
+            |inside, status| status.received::<B::Element>(inside),
+        )
     }
 
     /// Receives a message of any length.
@@ -86,23 +100,28 @@ impl Communicator {
         tag: impl Into<Option<u32>>,
     ) -> Result<(Vec<T>, Status)> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        self.call("receive_vec", |call, inside| {
-            let (comm_context, mut taken) = (inside.comm_context(), None);
-            call.wait_until(Awaited::Message(comm_context, pattern), |engine| {
-                taken = engine.take_message(comm_context.point_to_point(), pattern);
-                taken.is_some()
-            });
-            let message = taken.expect("the wait has ended");
-            let status = Status::of::<T>(message.status());
-            // SAFETY: any bits are an element.
-            let mut data = vec![unsafe { std::mem::zeroed::<T>() }; status.as_ref().map_or(0, |status| status.count)];
-            // SAFETY: the call blocks.
-            let buffer = unsafe { Loan::of_mut(&mut data)?.lend(call) }?;
-            let request =
-                call.receive_message(message, buffer, comm_context.owner.get(), comm_context.gpu_order.get())?;
-            let received = call.wait(request).into_result();
-            Ok((data, status.and_then(|status| received.map(|_| status))?))
-        })
+        self.call(
+            "receive_vec",
+            |call, inside| {
+                let (comm_context, mut taken) = (inside.comm_context(), None);
+                call.wait_until(Awaited::Message(comm_context, pattern), |engine| {
+                    taken = engine.take_message(comm_context.point_to_point(), pattern);
+                    taken.is_some()
+                });
+                let message = taken.expect("the wait has ended");
+                let status = Status::of::<T>(message.status());
+                // SAFETY: any bits are an element.
+                let mut data =
+                    vec![unsafe { std::mem::zeroed::<T>() }; status.as_ref().map_or(0, |status| status.count)];
+                // SAFETY: the call blocks.
+                let buffer = unsafe { Loan::of_mut(&mut data)?.lend(call) }?;
+                let request =
+                    call.receive_message(message, buffer, comm_context.owner.get(), comm_context.gpu_order.get())?;
+                let received = call.wait(request).into_result();
+                Ok((data, status.and_then(|status| received.map(|_| status))?))
+            },
+            |inside, (_, status)| status.received::<T>(inside),
+        )
     }
 
     /// Sends and receives at once, with one tag, so that ranks in a ring cannot wait for each other.
@@ -117,16 +136,24 @@ impl Communicator {
     ) -> Result<Status> {
         let (pattern, (to, tag)) = (self.pattern(from.into(), Some(tag))?, self.envelope(to, tag)?);
         let (outgoing, incoming) = (Loan::of(outgoing)?, Loan::of_mut(incoming)?);
-        self.call("send_receive", |call, inside| {
-            // SAFETY: the call blocks.
-            let (outgoing, incoming) = unsafe { (outgoing.lend(call)?, incoming.lend(call)?) };
-            let completion = call.exchange(
-                inside.comm_context().point_to_point(),
-                Some((to, tag, outgoing)),
-                Some((pattern, incoming)),
-            )?;
-            Status::of::<R::Element>(completion.into_result()?)
-        })
+        self.call(
+            "send_receive",
+            |call, inside| {
+                // SAFETY: the call blocks.
+                let (outgoing, incoming) = unsafe { (outgoing.lend(call)?, incoming.lend(call)?) };
+                let completion = call.exchange(
+                    inside.comm_context().point_to_point(),
+                    Some((to, tag, outgoing)),
+                    Some((pattern, incoming)),
+                )?;
+                Status::of::<R::Element>(completion.into_result()?)
+            },
+            |inside, status| Done {
+                bytes: outgoing.bytes(),
+                to: envelope(inside, to, tag),
+                ..status.received::<R::Element>(inside)
+            },
+        )
     }
 
     /// Describes the message of `T` that a receive would get now, if there is one. It neither waits nor takes it.
@@ -136,10 +163,14 @@ impl Communicator {
         tag: impl Into<Option<u32>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from.into(), tag.into())?;
-        self.call("probe", |call, inside| {
-            call.poll();
-            call.probe(inside.comm_context().point_to_point(), pattern).map(Status::of::<T>).transpose()
-        })
+        self.call(
+            "probe",
+            |call, inside| {
+                call.poll();
+                call.probe(inside.comm_context().point_to_point(), pattern).map(Status::of::<T>).transpose()
+            },
+            |_, found| Done { found_nothing: found.is_none(), ..Done::default() },
+        )
     }
 
     #[inline(always)]

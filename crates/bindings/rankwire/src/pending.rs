@@ -1,7 +1,8 @@
 //! The operations that one scope has in flight. Dropping the table cancels and awaits them, in a panic too.
 
-use crate::lock::enter;
-use rankwire_engine::{RequestId, Result, Status};
+use crate::lock::{enter, enter_and_tell};
+use crate::watch::Done;
+use rankwire_engine::{Call, RequestId, Result, Status};
 use std::cell::{Cell, RefCell};
 
 #[derive(Clone, Copy)]
@@ -28,6 +29,15 @@ thread_local! {
 pub(crate) struct PendingTable {
     slots: RefCell<Vec<Slot>>,
     first_free: Cell<Option<u32>>,
+}
+
+#[inline(always)]
+fn wait(name: &'static str, request: RequestId) -> Result<Status> {
+    enter_and_tell(
+        name,
+        |call| call.wait(request).into_result(),
+        |_| Done { request: Some(request), ..Done::default() },
+    )
 }
 
 impl PendingTable {
@@ -62,7 +72,7 @@ impl PendingTable {
     pub fn finish(&self, Pending { request, slot }: Pending) -> Result<Status> {
         let Some(index) = slot else { return Ok(Status::default()) };
         self.slots.borrow_mut()[index as usize] = Slot::Free(self.first_free.replace(slot));
-        enter("wait", |call| call.wait(request).into_result())
+        wait("wait", request)
     }
 
     /// Waits for all, and returns the first failure.
@@ -71,7 +81,7 @@ impl PendingTable {
         let (slots, mut result) = (self.slots.get_mut(), Ok(()));
         for slot in &*slots {
             if let Slot::Message(request) | Slot::Collective(request) = *slot
-                && let Err(error) = enter("the end of a scope", |call| call.wait(request).into_result())
+                && let Err(error) = wait("the end of a scope", request)
             {
                 result = result.and(Err(error));
             }
@@ -85,7 +95,7 @@ impl PendingTable {
     fn cancel_all(&mut self) {
         for slot in self.slots.get_mut() {
             if let Slot::Message(request) = *slot {
-                enter("the end of a scope", |call| call.cancel(request));
+                enter("cancel", |call| call.cancel(request));
             }
         }
         let _ = self.finish_all();
@@ -105,10 +115,11 @@ impl Drop for PendingTable {
 impl Pending {
     /// Makes progress first.
     pub fn is_complete(&self) -> Result<bool> {
-        enter("is_complete", |call| {
+        let test = |call: &mut Call| {
             call.poll();
-            Ok(call.requests.is_complete(self.request))
-        })
+            call.requests.is_complete(self.request)
+        };
+        Ok(enter_and_tell("is_complete", test, |is_complete| Done { found_nothing: !is_complete, ..Done::default() }))
     }
 }
 
@@ -118,10 +129,10 @@ mod tests {
 
     #[test]
     fn a_pipeline_that_never_drains_reuses_its_slots() {
-        let world = crate::init().unwrap();
+        let _world = crate::init().unwrap();
         let mut table = PendingTable::new();
         let start = || {
-            let request = world.call("test", |call, _| call.requests.finished(0, Status::default())).unwrap();
+            let request = enter("test", |call| call.requests.finished(0, Status::default())).unwrap();
             table.add_message(request)
         };
         let mut older = start();

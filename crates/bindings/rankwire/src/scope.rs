@@ -3,6 +3,7 @@
 use crate::buffer::Loan;
 use crate::collectives::sized;
 use crate::pending::{Pending, PendingTable};
+use crate::watch::{Done, envelope};
 use crate::{Buffer, BufferMut, Communicator, Element, Reduction, Status};
 use rankwire_coll::Operation;
 use rankwire_engine::{self as engine, Call, Mode, Result};
@@ -84,11 +85,15 @@ impl<'scope> Scope<'scope, '_> {
     #[inline]
     pub fn send<B: Buffer + ?Sized>(&self, data: &'scope B, to: usize, tag: u32) -> Result<Request<'scope>> {
         let ((to, tag), data) = (self.comm.envelope(to, tag)?, Loan::of(data)?);
-        let request = self.comm.call("send", |call, inside| {
-            // SAFETY: the buffer is borrowed for the whole scope.
-            let data = unsafe { data.lend(call) }?;
-            call.start_send(inside.comm_context().point_to_point(), to, tag, data, Mode::Standard)
-        })?;
+        let request = self.comm.call(
+            "Scope::send",
+            |call, inside| {
+                // SAFETY: the buffer is borrowed for the whole scope.
+                let data = unsafe { data.lend(call) }?;
+                call.start_send(inside.comm_context().point_to_point(), to, tag, data, Mode::Standard)
+            },
+            |inside, _| Done { bytes: data.bytes(), to: envelope(inside, to, tag), ..Done::default() },
+        )?;
         Ok(self.request(self.table.add_message(request)))
     }
 
@@ -101,12 +106,20 @@ impl<'scope> Scope<'scope, '_> {
         tag: impl Into<Option<u32>>,
     ) -> Result<Incoming<'scope, B>> {
         let (pattern, (buffer, data)) = (self.comm.pattern(from.into(), tag.into())?, borrow(data)?);
-        let request = self.comm.call("receive", |call, inside| {
-            // SAFETY: the buffer is borrowed for the whole scope.
-            let data = unsafe { data.lend(call) }?;
-            let subcontext = inside.comm_context().point_to_point();
-            call.try_post(subcontext, pattern, &data).map_or_else(|| call.start_receive(subcontext, pattern, data), Ok)
-        })?;
+        let request = self.comm.call(
+            "Scope::receive",
+            |call, inside| {
+                // SAFETY: the buffer is borrowed for the whole scope.
+                let data = unsafe { data.lend(call) }?;
+                let subcontext = inside.comm_context().point_to_point();
+                call.try_post(subcontext, pattern, &data)
+                    .map_or_else(|| call.start_receive(subcontext, pattern, data), Ok)
+            },
+            |inside, &request| {
+                let from = pattern.source().zip(pattern.tag()).and_then(|(rank, tag)| envelope(inside, rank, tag));
+                Done { bytes: data.bytes(), from, request: Some(request), ..Done::default() }
+            },
+        )?;
         Ok(Incoming {
             request: self.request(self.table.add_message(request)),
             buffer,
@@ -117,15 +130,16 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a [`barrier`](Communicator::barrier).
     pub fn barrier(&self) -> Result<Request<'scope>> {
-        let request =
-            self.comm.collectively("barrier", |call, inside| inside.collectives().start(call, Operation::barrier()))?;
+        let request = self
+            .comm
+            .collectively("Scope::barrier", |call, inside| inside.collectives().start(call, Operation::barrier()))?;
         Ok(self.request(self.table.add_collective(request)))
     }
 
     /// Starts a [`broadcast`](Communicator::broadcast).
     pub fn broadcast<B: BufferMut + ?Sized>(&self, data: &'scope mut B, root: usize) -> Result<Incoming<'scope, B>> {
         let from = self.comm.root(root)?;
-        self.start_collective("broadcast", &[], data, root, |_, _, data| Ok(Operation::broadcast(from, data)))
+        self.start_collective("Scope::broadcast", &[], data, root, |_, _, data| Ok(Operation::broadcast(from, data)))
     }
 
     /// Starts an [`allreduce`](Communicator::allreduce).
@@ -139,7 +153,7 @@ impl<'scope> Scope<'scope, '_> {
             let output = sized::<T>(output, input.len(), "output")?;
             Ok(Operation::allreduce(op.operator(call)?, Some(input), output))
         };
-        self.start_collective("allreduce", input, output, self.comm.rank(), describe)
+        self.start_collective("Scope::allreduce", input, output, self.comm.rank(), describe)
     }
 
     fn start_collective<B: BufferMut + ?Sized>(
@@ -152,7 +166,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Incoming<'scope, B>> {
         let (input, (buffer, output)) = (Loan::of(input)?, borrow(output)?);
         let filled = Some(Status { source, tag: 0, count: output.len() });
-        let request = self.comm.collectively(name, |call, inside| {
+        let request = self.comm.collectively_on(name, [input.bytes(), output.bytes()], |call, inside| {
             // SAFETY: both buffers are borrowed for the whole scope.
             let (input, output) = unsafe { (input.lend(call)?, output.lend(call)?) };
             let operation = describe(call, input, output)?;

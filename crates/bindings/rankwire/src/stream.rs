@@ -3,6 +3,7 @@
 use crate::buffer::Loan;
 use crate::collectives::sized;
 use crate::lock::{end_job, enter};
+use crate::watch::{Done, envelope};
 use crate::{Buffer, BufferMut, Communicator, Element, Number, Op, Reduction};
 use rankwire_coll::Operation;
 use rankwire_engine::{self as engine, Call, Result};
@@ -68,7 +69,7 @@ impl InStream {
     /// Starts a send. The stream goes on until [`wait`](Self::wait).
     pub fn send<B: Buffer + ?Sized>(&self, data: &B, to: usize, tag: u32) -> Result<()> {
         let (to, tag) = self.ranks.envelope(to, tag)?;
-        self.start("send", Message::Send(to, tag), Loan::of(data)?)
+        self.start("InStream::send", Message::Send(to, tag), Loan::of(data)?)
     }
 
     /// Starts a receive. The stream goes on until [`wait`](Self::wait).
@@ -78,24 +79,28 @@ impl InStream {
         from: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<()> {
-        self.start("receive", Message::Receive(self.ranks.pattern(from.into(), tag.into())?), Loan::of_mut(data)?)
+        self.start(
+            "InStream::receive",
+            Message::Receive(self.ranks.pattern(from.into(), tag.into())?),
+            Loan::of_mut(data)?,
+        )
     }
 
     /// Has the stream wait for all the sends and receives that have been started.
     pub fn wait(&self) -> Result<()> {
         let requests = self.started.take().into_iter().map(|request| (request, None)).collect();
-        enter("wait", |call| self.calls.wait(call, requests))
+        enter("InStream::wait", |call| self.calls.wait(call, requests))
     }
 
     /// Has the stream wait until all ranks' streams have reached it.
     pub fn barrier(&self) -> Result<()> {
-        enter("barrier", |call| self.calls.collective(call, Operation::barrier()))
+        enter("InStream::barrier", |call| self.calls.collective(call, Operation::barrier()))
     }
 
     /// Copies the root's `data` to every rank's.
     pub fn broadcast<B: BufferMut + ?Sized>(&self, data: &mut B, root: usize) -> Result<()> {
         let root = self.ranks.root(root)?;
-        self.enqueue("broadcast", &[], data, |_, _, data| Ok(Operation::broadcast(root, data)))
+        self.enqueue("InStream::broadcast", &[], data, |_, _, data| Ok(Operation::broadcast(root, data)))
     }
 
     /// Combines all ranks' `input` into the root's `output`.
@@ -107,7 +112,7 @@ impl InStream {
         root: usize,
     ) -> Result<()> {
         let (is_root, root) = (root == self.ranks.rank(), self.ranks.root(root)?);
-        self.enqueue("reduce", input, output, |call, input, output| {
+        self.enqueue("InStream::reduce", input, output, |call, input, output| {
             let output = if is_root { sized::<T>(output, input.len(), "output")? } else { engine::Buffer::EMPTY };
             Ok(Operation::reduce(root, operator::<T>(op, call)?, Some(input), output))
         })
@@ -120,7 +125,7 @@ impl InStream {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         op: Op,
     ) -> Result<()> {
-        self.enqueue("allreduce", input, output, |call, input, output| {
+        self.enqueue("InStream::allreduce", input, output, |call, input, output| {
             let output = sized::<T>(output, input.len(), "output")?;
             Ok(Operation::allreduce(operator::<T>(op, call)?, Some(input), output))
         })
@@ -132,7 +137,7 @@ impl InStream {
         data: &mut (impl BufferMut<Element = T> + ?Sized),
         op: Op,
     ) -> Result<()> {
-        self.enqueue("allreduce_in_place", &[], data, |call, _, data| {
+        self.enqueue("InStream::allreduce_in_place", &[], data, |call, _, data| {
             Ok(Operation::allreduce(operator::<T>(op, call)?, None, data))
         })
     }
@@ -144,7 +149,7 @@ impl InStream {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         op: Op,
     ) -> Result<()> {
-        self.enqueue("reduce_scatter", input, output, |call, input, output| {
+        self.enqueue("InStream::reduce_scatter", input, output, |call, input, output| {
             let input = self.ranks.equal::<T>(input, output.len(), "input")?;
             Ok(Operation::reduce_scatter(operator::<T>(op, call)?, self.ranks.rank(), input, Some(output)))
         })
@@ -158,7 +163,7 @@ impl InStream {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         op: Op,
     ) -> Result<()> {
-        self.enqueue("reduce_scatterv", input, output, |call, input, output| {
+        self.enqueue("InStream::reduce_scatterv", input, output, |call, input, output| {
             let input = self.ranks.counted::<T>(input, counts, Some(&output), "input")?;
             Ok(Operation::reduce_scatter(operator::<T>(op, call)?, self.ranks.rank(), input, Some(output)))
         })
@@ -170,7 +175,7 @@ impl InStream {
         input: &(impl Buffer<Element = T> + ?Sized),
         output: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        self.enqueue("allgather", input, output, |_, input, output| {
+        self.enqueue("InStream::allgather", input, output, |_, input, output| {
             let output = self.ranks.equal::<T>(output, input.len(), "output")?;
             Ok(Operation::allgather(self.ranks.rank(), Some(input), output))
         })
@@ -183,7 +188,7 @@ impl InStream {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         counts: &[usize],
     ) -> Result<()> {
-        self.enqueue("allgatherv", input, output, |_, input, output| {
+        self.enqueue("InStream::allgatherv", input, output, |_, input, output| {
             let output = self.ranks.counted::<T>(output, counts, Some(&input), "output")?;
             Ok(Operation::allgather(self.ranks.rank(), Some(input), output))
         })
@@ -195,7 +200,7 @@ impl InStream {
         input: &(impl Buffer<Element = T> + ?Sized),
         output: &mut (impl BufferMut<Element = T> + ?Sized),
     ) -> Result<()> {
-        self.enqueue("alltoall", input, output, |_, input, output| {
+        self.enqueue("InStream::alltoall", input, output, |_, input, output| {
             let [input, output] = self.ranks.shares::<T>(input, output)?;
             Ok(Operation::alltoall(Some(input), output))
         })
@@ -209,18 +214,27 @@ impl InStream {
         output: &mut (impl BufferMut<Element = T> + ?Sized),
         output_counts: &[usize],
     ) -> Result<()> {
-        self.enqueue("alltoallv", input, output, |_, input, output| {
+        self.enqueue("InStream::alltoallv", input, output, |_, input, output| {
             let input = self.ranks.counted::<T>(input, input_counts, None, "input")?;
             Ok(Operation::alltoall(Some(input), self.ranks.counted::<T>(output, output_counts, None, "output")?))
         })
     }
 
     fn start<T: Element>(&self, name: &'static str, message: Message, data: Loan<T>) -> Result<()> {
-        let request = enter(name, |call| {
-            // SAFETY: the caller of `in_stream` has promised to keep it.
-            let data = unsafe { data.lend(call) }?;
-            self.calls.start(call, message, data)
-        })?;
+        let to = if let Message::Send(to, tag) = message { Some((to, tag)) } else { None };
+        let request = self.ranks.call(
+            name,
+            |call, _| {
+                // SAFETY: the caller of `in_stream` has promised to keep it.
+                let data = unsafe { data.lend(call) }?;
+                self.calls.start(call, message, data)
+            },
+            |inside, _| Done {
+                bytes: data.bytes(),
+                to: to.and_then(|(to, tag)| envelope(inside, to, tag)),
+                ..Done::default()
+            },
+        )?;
         self.started.borrow_mut().push(request);
         Ok(())
     }
@@ -233,12 +247,16 @@ impl InStream {
         describe: impl FnOnce(&mut Call, engine::Buffer, engine::Buffer) -> Result<Operation>,
     ) -> Result<()> {
         let (input, output) = (Loan::of(input)?, Loan::of_mut(output)?);
-        enter(name, |call| {
-            // SAFETY: the caller of `in_stream` has promised to keep them.
-            let (input, output) = unsafe { (input.lend(call)?, output.lend(call)?) };
-            let operation = describe(call, input, output)?;
-            self.calls.collective(call, operation)
-        })
+        self.ranks.call(
+            name,
+            |call, _| {
+                // SAFETY: the caller of `in_stream` has promised to keep them.
+                let (input, output) = unsafe { (input.lend(call)?, output.lend(call)?) };
+                let operation = describe(call, input, output)?;
+                self.calls.collective(call, operation)
+            },
+            |_, ()| Done::collective(name, input.bytes(), output.bytes()),
+        )
     }
 }
 

@@ -17,6 +17,12 @@ fn main() -> Result<()> {
     if has_argument("panic-inside") {
         return panic_inside(&world);
     }
+    if has_argument("counted") {
+        return counted(&world);
+    }
+    if has_argument("overflow") {
+        recurse(0);
+    }
     for test in [messages, structs, scopes, failed_scopes, threads, gpu_buffers, panics_inside_end_the_job] {
         test(&world.duplicate()?)?;
     }
@@ -29,6 +35,23 @@ fn main() -> Result<()> {
         world.barrier()?;
     }
     Ok(())
+}
+
+/// For a profile to count.
+fn counted(world: &Communicator) -> Result<()> {
+    let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    let (data, mut room) = ([1; 3], [0; 10]);
+    world.send(&data, next, 0)?;
+    world.receive(&mut room, ANY_SOURCE, 0)?;
+    world.scope(|scope| scope.receive(&mut room, previous, 1).and(scope.send(&data, next, 1)).map(drop))?;
+    world.send_receive(&data, next, &mut room, previous, 2)?;
+    world.allreduce(&data, &mut room[..3], Op::Sum)?;
+    world.allreduce_in_place(&mut room[..3], Op::Sum)?;
+    world.broadcast(&mut room, 0)
+}
+
+fn recurse(depth: u64) -> u64 {
+    if std::hint::black_box(true) { std::hint::black_box(recurse(depth + 1)) } else { depth }
 }
 
 fn has_argument(word: &str) -> bool {

@@ -1,11 +1,12 @@
 //! The log in its memory file: a header, and then tables of 64-bit words.
 //!
-//! One thread writes at a time, under the global lock, so an addition is a plain load and store. Only `count`, `begin`
-//! and `is_measuring` may be called without that lock. Times are in the clock's ticks.
+//! One thread writes at a time, under the global lock, so an addition is a plain load and store. Only `count`, `totals`,
+//! `begin` and `is_measuring` may be called without that lock. Times are in the clock's ticks.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rankwire_os::memory::SharedFile;
 use rustix::time::ClockId;
@@ -150,24 +151,31 @@ impl Log {
         self.calls[call].sums[0].fetch_add(1, Relaxed);
     }
 
-    /// Returns the time.
-    #[inline]
-    pub fn begin(&self, call: usize) -> u64 {
-        let now = ticks();
-        self.header.current.store(call as u64 + 1, Relaxed);
-        self.header.current_since.store(now, Relaxed);
-        now
+    /// The count and the time so far.
+    #[inline(always)]
+    pub(crate) fn totals(&self, call: usize) -> (u64, u64) {
+        let [count, time, ..] = &self.calls[call].sums;
+        (count.load(Relaxed), time.load(Relaxed))
     }
 
-    /// `idle` is in nanoseconds. It is more than the call's whole time if the call only found that nothing was ready.
-    #[inline]
-    pub fn end(&self, call: usize, time: u64, idle: u64, bytes: u64) {
+    /// `now` is 0 if it is not known.
+    #[inline(always)]
+    pub(crate) fn begin(&self, call: usize, now: u64) {
+        self.header.current.store(call as u64 + 1, Relaxed);
+        self.header.current_since.store(now, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn end(&self, call: usize, time: u64, waiting: u64, bytes: u64) {
         self.header.current.store(0, Relaxed);
-        let waiting = match idle {
-            0 | u64::MAX => idle,
-            _ => (idle as f64 / self.nanoseconds_per_tick()) as u64,
-        };
-        self.calls[call].sums.iter().zip([1, time, waiting.min(time), bytes]).for_each(|(sum, more)| add(sum, more));
+        for (sum, more) in self.calls[call].sums.iter().zip([1, time, waiting, bytes]) {
+            add(sum, more);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn ticks_in(&self, time: Duration) -> u64 {
+        (time.as_nanos() as f64 / self.nanoseconds_per_tick()) as u64
     }
 
     /// `to` is a rank of the job, unless the message is for another job.
@@ -203,6 +211,13 @@ impl Log {
             / ticks().saturating_sub(first_tick).max(1) as f64
     }
 
+    /// How long it has been measuring.
+    pub fn measured(&self) -> Duration {
+        let [since, before] = [&self.header.since, &self.header.measured].map(|word| word.load(Relaxed));
+        let still = if since == 0 { 0 } else { ticks().saturating_sub(since) };
+        Duration::from_nanos(((before + still) as f64 * self.nanoseconds_per_tick()) as u64)
+    }
+
     /// The figures so far. A call in progress counts as waiting until now.
     pub fn record(&self) -> Record {
         let (header, now, scale) = (self.header, ticks(), self.nanoseconds_per_tick());
@@ -210,7 +225,8 @@ impl Log {
         let length = |ticks: u64| (ticks as f64 * scale) as u64;
         let moment = |ticks: u64| load(&header.origin[2]) + length(ticks.saturating_sub(load(&header.origin[0])));
         let unfinished = (load(&header.current) as usize).checked_sub(1).filter(|_| self.is_measuring());
-        let (began, running) = (load(&header.current_since), now.saturating_sub(load(&header.current_since)));
+        let began = Some(load(&header.current_since)).filter(|began| *began != 0).unwrap_or(now);
+        let running = now.saturating_sub(began);
 
         let call = |(index, row): (usize, &CallRow)| {
             let ([count, time, waiting, bytes], more) =
@@ -234,11 +250,10 @@ impl Log {
             end: moment(now),
             what: What::Call { index: index as u16, bytes: 0 },
         });
-        let still = if self.is_measuring() { now.saturating_sub(load(&header.since)) } else { 0 };
         Record {
             rank: load(&header.rank) as u32,
             host: rankwire_os::process::host_name(),
-            measured: length(load(&header.measured) + still),
+            measured: self.measured().as_nanos() as u64,
             calls: self.calls.iter().enumerate().map(call).collect(),
             peers: self.peers.iter().zip(0..).map(peer).filter(|peer| peer.messages != 0).collect(),
             sizes: header.sizes.iter().map(load).collect(),

@@ -1,14 +1,14 @@
 //! Reads what a call moved, and between whom, from its arguments.
 
+use rankwire_engine::{Group, Rank};
+use rankwire_profile::{self as timing, Envelope};
+
 use super::table::{Block, Counts, Watched};
 use crate::abi::Form;
 use crate::args::{StatusIn, StatusOut};
 use crate::context::Mpi;
 use crate::handle::{Handle, Kind};
 use crate::objects::{CommRef, TypeRef};
-
-/// A process, by its rank in the job if it is of this job, and a tag.
-type Envelope = (u32, i32);
 
 #[derive(Clone, Copy, Default)]
 pub struct Transfer {
@@ -18,11 +18,20 @@ pub struct Transfer {
     pub from: Option<Envelope>,
 }
 
-/// Only `requests` may be asked before the call has succeeded.
+/// Only `kind` and `requests` may be asked before the call has succeeded. It is passed by value, so that a hot
+/// function's row stays a constant.
+#[derive(Clone, Copy)]
 pub struct Arguments<'a> {
     pub watched: &'static Watched,
     pub raw: &'a [i64],
     form: Form,
+}
+
+/// From a rank of `group`, and a tag.
+#[inline(always)]
+fn envelope(group: Option<&Group>, given: Option<(i64, i64)>) -> Option<Envelope> {
+    let (group, (rank, tag)) = (group?, given?);
+    ((0..group.size().into()).contains(&rank) && tag >= 0).then(|| (group.peer(Rank(rank as u32)).0, tag as i32))
 }
 
 impl<'a> Arguments<'a> {
@@ -38,67 +47,79 @@ impl<'a> Arguments<'a> {
         Self { watched, raw, form }
     }
 
-    fn request_at(&self, place: i64, index: i64) -> Handle {
+    #[inline(always)]
+    pub fn kind(self) -> timing::Kind {
+        const FEW_ELEMENTS: i64 = 1024;
+        let is_small = self.watched.blocks.iter().all(|block| self.raw[block.count] <= FEW_ELEMENTS);
+        match (self.watched.dest, self.watched.source) {
+            (Some(_), None) if is_small => timing::Kind::SmallSend,
+            (_, Some(_)) if is_small => timing::Kind::SmallReceive,
+            _ => timing::Kind::Other,
+        }
+    }
+
+    fn request_at(self, place: i64, index: i64) -> Handle {
         let width = if self.form.abi.is_wide(Kind::Request) { 8 } else { 4 };
         // SAFETY: the callers take the pointer, which is not null, and the length from the program's arguments.
         unsafe { self.form.abi.decode_at(Kind::Request, place + index * width) }
     }
 
-    pub fn requests(&self) -> Vec<Handle> {
+    pub fn requests(self) -> Vec<Handle> {
         let Some(place) = self.watched.requests.map(|at| self.raw[at]).filter(|place| *place != 0) else {
             return Vec::new();
         };
         (0..if self.watched.takes_array { self.raw[0] } else { 1 }).map(|index| self.request_at(place, index)).collect()
     }
 
-    pub fn new_request(&self) -> Option<Handle> {
+    pub fn new_request(self) -> Option<Handle> {
         self.watched.new_request.map(|at| self.request_at(self.raw[at], 0))
     }
 
     #[inline(always)]
-    pub fn found_nothing(&self) -> bool {
+    pub fn found_nothing(self) -> bool {
         // SAFETY: the call has just stored an `int` there.
         self.watched.flag.is_some_and(|at| unsafe { *(self.raw[at] as *const i32) } == 0)
     }
 
+    /// Only a trace `needs_source`.
     #[inline(always)]
-    pub fn transfer(&self, mpi: &Mpi) -> Transfer {
+    pub fn transfer(self, mpi: &Mpi, needs_source: bool) -> Transfer {
         let (watched, raw, abi) = (self.watched, self.raw, self.form.abi);
         if watched.blocks.is_empty() {
             return Transfer::default();
         }
+        // SAFETY: it is the program's status or ours, and the call has filled it.
+        let received = watched.status.map(|at| StatusIn(unsafe { StatusOut::new(abi, raw[at]) }).get());
+        // Whatever is done here after a receive delays the answer to its message.
+        if let Some(status) = received.filter(|_| watched.dest.is_none() && !needs_source) {
+            return Transfer { bytes: status.bytes, ..Transfer::default() };
+        }
         // SAFETY: the thread holds an `Mpi`, and nothing here releases the global lock.
         let comm = watched.comm.and_then(|at| unsafe { CommRef::peek(abi.decode(Kind::Comm, raw[at])) });
         let group = comm.map(|comm| comm.comm_context().remote());
-        let envelope = |rank: i64, tag: i64| {
-            let group = group.filter(|group| (0..group.size().into()).contains(&rank) && tag >= 0)?;
-            Some((group.peer(rankwire_engine::Rank(rank as u32)).0, tag as i32))
-        };
-        let given = |(rank, tag): (usize, usize)| envelope(raw[rank], raw[tag]);
-        // SAFETY: it is the program's status or ours, and the call has filled it.
-        let received = watched.status.map(|at| StatusIn(unsafe { StatusOut::new(abi, raw[at]) }).get());
-        let from =
-            received.map_or_else(|| watched.source.and_then(given), |it| envelope(it.source.into(), it.tag.into()));
+        let given = |pair: Option<(usize, usize)>| pair.map(|(rank, tag)| (raw[rank], raw[tag]));
+        let (to, source) = (given(watched.dest), given(watched.source));
+        let from = received.map(|status| (status.source.into(), status.tag.into())).or(source);
 
-        let is_with_nobody = watched.dest.or(watched.source).is_some_and(|(rank, _)| raw[rank] == abi.PROC_NULL.into());
+        let is_with_nobody = to.or(source).is_some_and(|(rank, _)| rank == abi.PROC_NULL.into());
+        let block = match watched.blocks {
+            [first, second, ..] if raw[first.buffer] == abi.IN_PLACE => second,
+            blocks => &blocks[0],
+        };
         let bytes = match received.filter(|_| watched.dest.is_none()) {
             Some(status) => status.bytes,
-            None if is_with_nobody => 0,
+            None if is_with_nobody || raw[block.buffer] == abi.IN_PLACE => 0,
             None => {
-                let block = watched.blocks.iter().find(|block| raw[block.buffer] != abi.IN_PLACE);
-                block
-                    .and_then(|block| {
-                        self.bytes(mpi, block, comm.map_or(0, |comm| comm.size()), group.map_or(0, |it| it.size()))
-                    })
-                    .unwrap_or(0)
+                let (ranks, remote_ranks) = (comm.map_or(0, |comm| comm.size()), group.map_or(0, |it| it.size()));
+                self.bytes(mpi, block, ranks, remote_ranks).unwrap_or(0)
             }
         };
-        Transfer { bytes, to: watched.dest.and_then(given), from }
+        Transfer { bytes, to: envelope(group, to), from: envelope(group, from.filter(|_| needs_source)) }
     }
 
     /// An argument that the call had no use for may be garbage.
     #[inline(always)]
-    fn bytes(&self, _: &Mpi, block: &Block, ranks: u32, remote_ranks: u32) -> Option<u64> {
+    fn bytes(self, _: &Mpi, block: &Block, ranks: u32, remote_ranks: u32) -> Option<u64> {
         // SAFETY: the thread holds an `Mpi`, and nothing here releases the global lock.
         let datatype = unsafe { TypeRef::peek(self.form.abi.decode(Kind::Datatype, self.raw[block.datatype])) }?;
         let count = self.raw[block.count];
@@ -112,7 +133,7 @@ impl<'a> Arguments<'a> {
         u64::try_from(total).ok()?.checked_mul(datatype.core().size())
     }
 
-    fn count_at(&self, array: i64, rank: usize) -> i64 {
+    fn count_at(self, array: i64, rank: usize) -> i64 {
         // SAFETY: the call has just read a count for each rank there, of this width.
         unsafe {
             if self.form.large { *(array as *const i64).add(rank) } else { (*(array as *const i32).add(rank)).into() }

@@ -1,26 +1,27 @@
-//! The hook for `--profile` and `--trace`. While it is on, every entry goes round through [`call`], which times the
-//! same code that would have run anyway, and reads what the call did from its arguments.
+//! The hook for `--profile`, `--trace` and the vendors' profilers. While it is on, every entry goes round through
+//! [`call`], which times the same code that would have run anyway, and reads what the call did from its arguments.
 
 mod arguments;
 mod table;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use rankwire_profile::{Event, Log, What, ticks};
+use rankwire_profile::{Log, Timing, Watchers, watchers};
 
 use crate::abi::Form;
 use crate::context::{Locked, Mpi};
 use crate::handle::Handle;
 use arguments::{Arguments, Transfer};
-use table::{CALLS, Role};
+use table::CALLS;
+pub use table::{Block, Counts, Role, Watched};
 
 /// In the form's number of a call that has come back from [`call`].
 pub const MARK: u32 = 1 << 31;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
-static LOG: OnceLock<Log> = OnceLock::new();
+static ONLY_LOG: AtomicPtr<Log> = AtomicPtr::new(std::ptr::null_mut());
 
 /// By handle, the persistent requests, and for a trace the pending receives, each with the time at which it began.
 static REQUESTS: Locked<BTreeMap<u32, Remembered>> = Locked::new(BTreeMap::new());
@@ -51,23 +52,21 @@ pub fn is_due(form: &mut u32) -> bool {
 #[cold]
 fn mark_cold() {}
 
-pub fn log() -> Option<&'static Log> {
-    LOG.get()
+pub fn names() -> impl Iterator<Item = &'static str> + Clone {
+    CALLS.iter().map(|call| call.name)
 }
 
-pub fn names() -> Vec<&'static str> {
-    CALLS.iter().map(|call| call.name).collect()
-}
-
-pub fn turn_on(log: Log) {
-    LOG.get_or_init(|| log);
-    IS_ON.store(true, Relaxed);
+pub fn turn(is_on: bool) {
+    if let Watchers { log: Some(log), ranges: None } = watchers() {
+        ONLY_LOG.store(std::ptr::from_ref(log).cast_mut(), Release);
+    }
+    IS_ON.store(is_on, Relaxed);
 }
 
 /// For a call that must not take the global lock.
 #[cold]
 pub fn count(index: usize) {
-    log().filter(|log| log.is_measuring()).inspect(|log| log.count(index));
+    watchers().log.iter().filter(|log| log.is_measuring()).for_each(|log| log.count(index));
 }
 
 /// Runs `entry` on the arguments of the function with this index.
@@ -76,26 +75,48 @@ pub fn count(index: usize) {
 /// They are the program's arguments for it.
 #[inline(never)]
 pub unsafe fn call(index: usize, form: Form, raw: &mut [i64], entry: &dyn Fn(&[i64]) -> i32) -> i32 {
-    let (Some(log), watched) = (log(), &CALLS[index]) else { return entry(raw) };
+    let Watchers { log, ranges } = watchers();
+    ranges.iter().for_each(|ranges| ranges.push(index));
+    let code = match log {
+        // SAFETY: the caller's promise.
+        Some(log) => unsafe { logged(log, index, &CALLS[index], form, raw, entry) },
+        None => entry(raw),
+    };
+    ranges.iter().for_each(|ranges| ranges.pop());
+    code
+}
+
+/// The log, if a hot function may go straight to [`logged`], which then folds its row of the table in.
+#[inline(always)]
+pub fn only_log() -> Option<&'static Log> {
+    // SAFETY: it is null, or has come from a static reference.
+    unsafe { ONLY_LOG.load(Acquire).as_ref() }
+}
+
+/// # Safety
+/// As for [`call`].
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub unsafe fn logged(
+    log: &Log,
+    index: usize,
+    watched: &'static Watched,
+    form: Form,
+    raw: &mut [i64],
+    entry: impl FnOnce(&[i64]) -> i32,
+) -> i32 {
     let mut own_status = [0; 4];
     // SAFETY: the arguments are the program's, and the status outlives the call.
     let arguments = unsafe { Arguments::new(watched, form, raw, &mut own_status) };
-    let is_measured = log.is_measuring();
-    let forgets = watched.role == Role::Free || log.is_tracing() && watched.role.completes();
+    let forgets = watched.role == Role::Free || watched.role.completes() && log.is_tracing();
     let before = if forgets { arguments.requests() } else { Vec::new() };
 
-    let begin = if is_measured { log.begin(index) } else { 0 };
+    let mut timing = Timing::begin(log, index, arguments.kind());
     let code = entry(arguments.raw);
-    let end = ticks();
+    timing.stop();
 
-    let (mpi, idle) = (Mpi::enter(form, watched.name), rankwire_engine::take_idle_time());
-    let notes = Notes { mpi: &mpi, log, is_measured, begin, end };
-    let bytes = if code == 0 { notes.add_transfers(&arguments, &before) } else { 0 };
-    if is_measured {
-        let idle = if code == 0 && arguments.found_nothing() { u64::MAX } else { idle.as_nanos() as u64 };
-        log.end(index, end.saturating_sub(begin), idle, bytes);
-        notes.trace(begin, What::Call { index: index as u16, bytes });
-    }
+    let mpi = Mpi::enter(form, watched.name);
+    let bytes = if code == 0 { Notes { mpi: &mpi, timing }.add_transfers(arguments, &before) } else { 0 };
+    timing.end(bytes, code == 0 && arguments.found_nothing());
     if watched.role == Role::Finalize {
         log.pause();
     }
@@ -103,22 +124,20 @@ pub unsafe fn call(index: usize, form: Form, raw: &mut [i64], entry: &dyn Fn(&[i
 }
 
 /// Writes down what one call has done.
+#[derive(Clone, Copy)]
 struct Notes<'a> {
     mpi: &'a Mpi,
-    log: &'a Log,
     /// Requests are remembered even while `MPI_Pcontrol` has paused the measuring.
-    is_measured: bool,
-    begin: u64,
-    end: u64,
+    timing: Timing<'a>,
 }
 
 impl Notes<'_> {
     /// Returns the call's bytes. `before` has its requests as they were passed, if it may have completed or freed some.
     #[inline(always)]
-    fn add_transfers(&self, arguments: &Arguments, before: &[Handle]) -> u64 {
+    fn add_transfers(self, arguments: Arguments, before: &[Handle]) -> u64 {
         match arguments.watched.role {
             Role::Finalize => 0,
-            Role::Start => arguments.requests().into_iter().map(|request| self.start(request)).sum(),
+            Role::Start => arguments.requests().into_iter().map(move |request| self.start(request)).sum(),
             Role::Free | Role::CompleteAll | Role::CompleteSome => {
                 if !before.is_empty() {
                     self.complete(arguments, before);
@@ -126,17 +145,17 @@ impl Notes<'_> {
                 0
             }
             Role::Prepare => {
-                self.remember(arguments, arguments.transfer(self.mpi), None);
+                self.remember(arguments, arguments.transfer(self.mpi, true), None);
                 0
             }
             Role::Other => {
-                let transfer = arguments.transfer(self.mpi);
+                let transfer = arguments.transfer(self.mpi, self.timing.is_tracing());
                 self.send(transfer);
-                match transfer.from.filter(|_| self.log.is_tracing()) {
+                match transfer.from {
                     Some(_) if arguments.watched.new_request.is_some() => {
-                        self.remember(arguments, transfer, Some(self.begin))
+                        self.remember(arguments, transfer, Some(self.timing.began))
                     }
-                    Some((from, tag)) => self.trace(self.begin, What::Receive { from, tag }),
+                    Some(from) => self.timing.received(from, self.timing.began),
                     None => {}
                 }
                 transfer.bytes
@@ -145,48 +164,38 @@ impl Notes<'_> {
     }
 
     #[inline(always)]
-    fn send(&self, transfer: Transfer) {
-        if let Some((to, tag)) = transfer.to.filter(|_| self.is_measured) {
-            self.log.add_message(to, transfer.bytes);
-            self.trace(self.begin, What::Send { to, tag });
+    fn send(self, transfer: Transfer) {
+        if let Some(to) = transfer.to {
+            self.timing.sent(to, transfer.bytes);
         }
     }
 
-    fn remember(&self, arguments: &Arguments, transfer: Transfer, began: Option<u64>) {
+    fn remember(self, arguments: Arguments, transfer: Transfer, began: Option<u64>) {
         let remembered = Remembered { transfer, began };
         REQUESTS.borrow(self.mpi).extend(arguments.new_request().map(|request| (request.0, remembered)));
     }
 
-    fn start(&self, request: Handle) -> u64 {
+    fn start(self, request: Handle) -> u64 {
         let mut requests = REQUESTS.borrow(self.mpi);
         let Some(remembered) = requests.get_mut(&request.0) else { return 0 };
-        remembered.began = Some(self.begin);
+        remembered.began = Some(self.timing.began);
         self.send(remembered.transfer);
         remembered.transfer.bytes
     }
 
-    fn complete(&self, arguments: &Arguments, before: &[Handle]) {
+    fn complete(self, arguments: Arguments, before: &[Handle]) {
         let (mut requests, role) = (REQUESTS.borrow(self.mpi), arguments.watched.role);
         for (request, after) in before.iter().zip(arguments.requests()) {
             let Some(remembered) = requests.get_mut(&request.0) else { continue };
             let is_gone = after == Handle::REQUEST_NULL;
             if (role == Role::CompleteAll || role == Role::CompleteSome && is_gone)
-                && let Some((began, (from, tag))) = remembered.began.take().zip(remembered.transfer.from)
+                && let Some((began, from)) = remembered.began.take().zip(remembered.transfer.from)
             {
-                self.trace(began, What::Receive { from, tag });
+                self.timing.received(from, began);
             }
             if is_gone {
                 requests.remove(&request.0);
             }
-        }
-    }
-
-    #[inline(always)]
-    fn trace(&self, begin: u64, what: What) {
-        static THREADS: AtomicU16 = AtomicU16::new(0);
-        thread_local!(static THREAD: u16 = THREADS.fetch_add(1, Relaxed));
-        if self.is_measured && self.log.is_tracing() {
-            self.log.add_event(Event { thread: THREAD.try_with(|own| *own).unwrap_or(0), begin, end: self.end, what });
         }
     }
 }

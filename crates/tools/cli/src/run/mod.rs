@@ -22,7 +22,7 @@ mod surveys;
 
 pub use command_line::describe;
 
-use crate::tools::profile::Reports;
+use crate::tools::profile::{self, Reports};
 use crate::topology::Topology;
 use crate::{VERSION, binding, fail, print, warn};
 use command_line::Request;
@@ -60,9 +60,13 @@ pub fn launch_as(name: &str, args: Vec<OsString>) -> ExitCode {
 /// Runs the job that a rank asks for in `MPI_Comm_spawn`.
 pub fn spawn() -> ExitCode {
     const NAME: &str = "rankwire spawn";
-    spawn::read_request()
-        .and_then(|(options, _lease)| run(NAME, options))
-        .unwrap_or_else(|message| fail(NAME, &message, USAGE))
+    let run_request = || {
+        let ((mut options, _lease), settings) = (spawn::read_request()?, Settings::from_env());
+        let variables = profile::variables_for_spawned_job(NAME, &settings.map_err(|error| error.to_string())?);
+        options.variables.extend(variables.map(|(name, value)| (name.into(), Some(value.into()))));
+        run(NAME, options)
+    };
+    run_request().unwrap_or_else(|message| fail(NAME, &message, USAGE))
 }
 
 /// An error is one of usage, found before anything has started.
@@ -85,12 +89,13 @@ fn run(name: &str, mut options: Options) -> Result<ExitCode, String> {
     if options.is_dry_run {
         return Ok(print(&list_bindings(&options, &placement)?));
     }
+    let is_spawned = options.variables.iter().any(|(name, _)| name == rankwire_pmi::spawn::PARENT_VARIABLE);
     let reports = Reports::prepare(&ranks_settings(settings, &options))?;
     report_pid(&options)?;
     let _lease = spawn::lease_named_hosts(&options, &placement);
     spawn::leave_free_slots(&mut options, &placement);
     Ok(match event_loop::run(name, &options, &remote, &placement) {
-        Ok((code, records)) => match reports.make(name, records) {
+        Ok((code, records)) => match reports.make(name, is_spawned, records) {
             Ok(()) => code.into(),
             Err(message) => fail(name, &message, code.max(1)),
         },

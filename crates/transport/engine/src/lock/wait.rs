@@ -36,6 +36,7 @@ thread_local! {
 }
 
 /// How long this thread has waited with nothing moving since it last asked. The spinning that starts a wait is left out.
+#[inline]
 pub fn take_idle_time() -> Duration {
     IDLE_TIME.take()
 }
@@ -45,6 +46,7 @@ struct Backoff {
     spins: u32,
     idle_since: Option<(Instant, Attempts)>,
     armed_at: Option<Instant>,
+    is_behind_fence: bool,
 }
 
 impl Call {
@@ -111,7 +113,11 @@ impl Call {
     #[inline(always)]
     fn reset_backoff(&mut self, backoff: &mut Backoff) {
         if let Some((since, _)) = backoff.idle_since {
-            IDLE_TIME.set(IDLE_TIME.get() + since.elapsed());
+            let idle = since.elapsed();
+            IDLE_TIME.set(IDLE_TIME.get() + idle);
+            if backoff.is_behind_fence {
+                self.p2p.gpu.fenced_time += idle;
+            }
         }
         if std::mem::take(backoff).armed_at.is_some() || self.transport.shm.is_sleeping {
             self.end_sleep();
@@ -130,6 +136,7 @@ impl Call {
     #[inline(never)]
     fn idle(&mut self, awaited: Awaited, backoff: &mut Backoff) {
         let now = Instant::now();
+        backoff.is_behind_fence = self.waits_for_default_stream();
         let (idle_since, attempts) = backoff.idle_since.get_or_insert((now, Attempts::new()));
         let (idle_since, idle) = (*idle_since, now - *idle_since);
         if attempts.help(self, Some(awaited), idle) {

@@ -43,8 +43,9 @@ impl Profile {
         Table::new(title, &header, self.calls.iter().take(most).map(row))
     }
 
-    pub fn to_text(&self) -> String {
-        let table = self.calls_table(&format!("Profile of {}", self.headline()), CALLS_ON_SCREEN);
+    pub fn to_text(&self, is_spawned: bool) -> String {
+        let job = if is_spawned { "a spawned job of " } else { "" };
+        let table = self.calls_table(&format!("Profile of {job}{}", self.headline()), CALLS_ON_SCREEN);
         self.advice.iter().fold(table, Table::note).to_text(false)
     }
 

@@ -14,6 +14,12 @@ const LATE_SECONDS: f64 = 0.05;
 const MANY_MESSAGES: u64 = 1000;
 /// A job that spends less of its time in MPI has little to gain from the library's advice.
 const NOTABLE_SHARE: f64 = 0.1;
+/// In seconds, and bytes a second: a call that waits for nobody is no slower than these.
+const SLOWEST_CALL: f64 = 1e-6;
+const SLOWEST_PATH: f64 = 1e8;
+/// The starts of the names of the calls that wait for others, and whose bytes say how much work they are.
+const SYNCHRONISING: [&str; 6] =
+    ["MPI_Recv", "MPI_Sendrecv", "MPI_Bcast", "MPI_Reduce", "MPI_Allreduce", "MPI_Alltoall"];
 
 #[derive(Serialize)]
 pub struct Profile {
@@ -86,10 +92,31 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2]
 }
 
+/// A rank times a wait only once it has stopped spinning. So whatever a message or a collective took beyond what its
+/// bytes can explain is taken for waiting too.
+fn add_short_waits(calls: &mut [Call]) {
+    let starts = |call: &Call, starts: &[&str]| starts.iter().any(|start| call.name.starts_with(start));
+    let awaits_other_work = calls.iter().any(|call| starts(call, &["MPI_File_i", "MPI_Grequest"]));
+    let started: u64 = calls
+        .iter()
+        .filter(|call| starts(call, &["MPI_I", "MPI_Rput", "MPI_Rget", "MPI_Raccumulate", "MPI_Start"]))
+        .fold(0, |sum, call| sum.saturating_add(call.bytes));
+    for call in calls {
+        let bytes = match call.bytes {
+            _ if starts(call, &["MPI_Wait"]) && !awaits_other_work && started > 0 => started,
+            _ if starts(call, &["MPI_Barrier"]) => 0,
+            bytes @ 1.. if starts(call, &SYNCHRONISING) => bytes,
+            _ => continue,
+        };
+        let explained = call.count as f64 * SLOWEST_CALL + bytes as f64 / SLOWEST_PATH;
+        call.waiting_seconds = call.waiting_seconds.max(call.seconds - explained);
+    }
+}
+
 impl Rank {
     /// A rank has a record for each MPI program that it ran.
     fn new(records: &[Record]) -> Self {
-        let calls =
+        let mut calls =
             merge(records.iter().flat_map(|record| &record.calls).filter(|call| call.count > 0).map(|call| Call {
                 name: call.name.clone(),
                 count: call.count,
@@ -97,6 +124,7 @@ impl Rank {
                 waiting_seconds: seconds(call.waiting),
                 bytes: call.bytes,
             }));
+        add_short_waits(&mut calls);
         Self {
             rank: records[0].rank,
             host: records[0].host.clone(),
@@ -188,5 +216,27 @@ impl Profile {
                 "Ranks {a} and {b} exchanged {messages} of the job's {all} messages, of {mean} on average."
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rankwire_profile::CallFigures;
+
+    use super::*;
+
+    /// Two ranks for a second, in 50,000 steps of which no wait was long enough to be timed.
+    fn late_ranks(name: &str, bytes: u64) -> Vec<u32> {
+        let record = |(rank, time)| {
+            let call = CallFigures { name: name.into(), count: 50_000, time, waiting: 0, bytes };
+            Record { rank, measured: 1_000_000_000, calls: vec![call], ..Record::default() }
+        };
+        Profile::new(&[(0, 600_000_000), (1, 20_000_000)].map(record)).late_ranks
+    }
+
+    #[test]
+    fn time_that_the_bytes_cannot_explain_is_waiting() {
+        assert_eq!(late_ranks("MPI_Allreduce", 400_000), [1]);
+        assert!(late_ranks("MPI_Recv", 4_000_000_000).is_empty() && late_ranks("MPI_File_write", 400_000).is_empty());
     }
 }

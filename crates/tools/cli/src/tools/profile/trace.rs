@@ -25,11 +25,27 @@ fn match_messages(records: &[Record]) -> Vec<Message<'_>> {
     channels.into_values().flat_map(|[sends, receives]| sends.into_iter().zip(receives).map(Into::into)).collect()
 }
 
-/// How far each host's clock is ahead. The fastest message is taken to last as long in each direction; where there are
-/// messages one way only, a clock is moved just enough that none arrives before it left.
+/// A round trip shorter than this, in nanoseconds, holds no time that a message lay waiting for its receive.
+const PROMPT_ROUND_TRIP: i64 = 1_000_000;
+
+/// No rank leaves `MPI_Finalize` before another has come to it, as if a message had gone each way.
+fn meetings_in_finalize(records: &[Record]) -> Vec<Message<'_>> {
+    let mut of_hosts = BTreeMap::new();
+    for record in records {
+        let index = record.calls.iter().position(|call| call.name == "MPI_Finalize");
+        let is_it = |event: &&Event| matches!(event.what, What::Call { index: own, .. } if Some(own.into()) == index);
+        of_hosts.entry(&record.host).or_insert_with(|| record.events.iter().rfind(is_it).map(|event| (record, event)));
+    }
+    let ends: Vec<_> = of_hosts.into_values().flatten().collect();
+    ends.iter().flat_map(|&end| [[ends[0], end], [end, ends[0]]]).collect()
+}
+
+/// How far each host's clock is ahead. After a prompt round trip, the fastest message is taken to last as long in each
+/// direction. Otherwise a clock is moved just enough that none arrives before it left.
 fn clock_offsets<'a>(records: &'a [Record], messages: &[Message<'a>]) -> BTreeMap<&'a str, i64> {
-    let mut fastest = BTreeMap::<_, BTreeMap<_, [Option<i64>; 2]>>::new();
-    for [(sender, send), (receiver, receive)] in messages.iter().filter(|[a, b]| a.0.host != b.0.host) {
+    let (mut fastest, meetings) = (BTreeMap::<_, BTreeMap<_, [Option<i64>; 2]>>::new(), meetings_in_finalize(records));
+    for [(sender, send), (receiver, receive)] in messages.iter().chain(&meetings).filter(|[a, b]| a.0.host != b.0.host)
+    {
         let (from, to, time) = (sender.host.as_str(), receiver.host.as_str(), receive.end as i64 - send.begin as i64);
         for (direction, (near, far)) in [(from, to), (to, from)].into_iter().enumerate() {
             let best = &mut fastest.entry(near).or_default().entry(far).or_default()[direction];
@@ -45,7 +61,7 @@ fn clock_offsets<'a>(records: &'a [Record], messages: &[Message<'a>]) -> BTreeMa
             }
             offsets.insert(host, offset);
             reached.extend(fastest.get(host).into_iter().flatten().map(|(far, times)| match *times {
-                [Some(out), Some(back)] => (*far, offset + (out - back) / 2),
+                [Some(out), Some(back)] if out + back < PROMPT_ROUND_TRIP => (*far, offset + (out - back) / 2),
                 [out, back] => (*far, offset + out.unwrap_or(0).min(0) - back.unwrap_or(0).min(0)),
             }));
         }
@@ -106,5 +122,21 @@ mod tests {
         };
         let records = [record(0, 100, 400), record(1, 5300, 5200)];
         assert_eq!(clock_offsets(&records, &match_messages(&records)), [("0", 0), ("1", 5000)].into());
+    }
+
+    #[test]
+    fn without_messages_the_end_of_the_job_corrects_only_a_clock_that_is_wrong() {
+        const SECOND: u64 = 1_000_000_000;
+        // The first rank waits a second for the other.
+        let offset = |ahead: u64| {
+            let records = [(0, SECOND, 0), (1, 2 * SECOND, ahead)].map(|(rank, begin, ahead)| {
+                let (begin, end, what) = (begin + ahead, 2 * SECOND + ahead, What::Call { index: 0, bytes: 0 });
+                let calls = vec![rankwire_profile::CallFigures { name: "MPI_Finalize".into(), ..Default::default() }];
+                let events = vec![Event { thread: 0, begin, end, what }];
+                Record { rank, host: rank.to_string(), calls, events, ..Record::default() }
+            });
+            clock_offsets(&records, &[])["1"] as u64
+        };
+        assert_eq!([0, 60 * SECOND].map(offset), [0, 60 * SECOND]);
     }
 }

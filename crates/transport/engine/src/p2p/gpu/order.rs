@@ -10,6 +10,7 @@ use crate::naming::RequestId;
 use rankwire_gpu::{Fence, Place};
 use rankwire_settings::GpuOrder;
 use smallvec::SmallVec;
+use std::time::Duration;
 
 impl Engine {
     /// A request that completes when a call may touch these buffers of the program's. With no `order` they are known
@@ -39,6 +40,19 @@ impl Engine {
     pub fn waits_for_default_stream(&self) -> bool {
         !self.p2p.gpu.fenced.is_empty()
     }
+
+    pub fn time_waited_for_default_stream(&self) -> Duration {
+        self.p2p.gpu.fenced_time
+    }
+
+    /// Makes a finding for each of this rank's GPUs that another rank of the node uses too.
+    pub fn note_shared_gpus(&mut self) {
+        for &device in &self.p2p.gpu.devices {
+            if self.transport.shm.shares_gpu(self.gpus.uuid(device)) {
+                self.gpus.takes_turns(device);
+            }
+        }
+    }
 }
 
 /// Makes the buffer's device ready, and says what must pass before the buffer is touched.
@@ -50,6 +64,9 @@ pub fn fence(engine: &mut Engine, buffer: &Buffer, order: Option<GpuOrder>) -> R
 #[inline(never)]
 fn fence_device(engine: &mut Engine, buffer: &Buffer, order: Option<GpuOrder>) -> Result<Option<Fence>> {
     let Place::Device(device) = buffer.place() else { return Ok(None) };
+    if !engine.p2p.gpu.devices.contains(&device) {
+        engine.p2p.gpu.devices.push(device);
+    }
     engine.gpus.prepare(device, engine.transport.shm.use_gpu(engine.gpus.uuid(device)))?;
     order.map_or(Ok(None), |order| Ok(engine.gpus.fence(buffer.first_byte(), device, order)?))
 }

@@ -9,7 +9,7 @@ use rankwire_gpu::{Device, Fence, Imported, Pinned, Place, Scratch, Span, WorkTo
 use std::any::Any;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub(crate) struct GpuWork {
@@ -21,6 +21,9 @@ pub(crate) struct GpuWork {
     pub short_sends: Vec<ShortSend>,
     /// The requests that wait for fences: a queue for each device that has any, oldest first.
     pub fenced: Vec<VecDeque<(Fence, RequestId)>>,
+    /// For a profile's advice: the devices that buffers have been on, and the time that waits have spent behind a fence.
+    pub devices: Vec<Device>,
+    pub fenced_time: Duration,
 }
 
 impl GpuWork {

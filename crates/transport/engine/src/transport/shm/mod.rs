@@ -133,6 +133,12 @@ impl Shm {
         place.is_some_and(|place| users[place].load(Relaxed) & SHARED_GPU == 0) && self.nodes.len() == 1
     }
 
+    /// Whether another rank of the job is known to use a GPU that this one has used.
+    pub fn shares_gpu(&self, uuid: [u8; 16]) -> bool {
+        let place = self.gpus_used.iter().find(|(used, _)| *used == uuid).and_then(|&(_, place)| place);
+        place.is_some_and(|place| self.me.node.gpu_users()[place].load(Relaxed) & SHARED_GPU != 0)
+    }
+
     /// Other jobs count their sleepers in their own files.
     #[inline(always)]
     pub fn may_have_sleepers(&self) -> bool {
