@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rankwire_datatype::{Datatype, Op, Reducer};
-use rankwire_engine::{Error, ErrorClass, Result};
+use rankwire_engine::{Buffer, Error, ErrorClass, Result};
 use smallvec::SmallVec;
 
 use super::user_function::UserFunction;
@@ -87,6 +87,19 @@ impl Operator {
     pub(crate) fn vector(&self, bytes: usize) -> rankwire_plan::Vector {
         let commutative = !matches!(&self.0, Function::User(user) if !user.commutative);
         rankwire_plan::Vector { bytes, element: self.element(), commutative }
+    }
+
+    /// `inout = input op inout`, if the operator is predefined and both are one run on the host.
+    pub(crate) fn try_fold_into(&self, input: &Buffer, inout: &Buffer) -> bool {
+        let start =
+            |buffer: &Buffer| buffer.contiguous().filter(|_| buffer.is_on_host() && buffer.len() == inout.len());
+        let (Some(reducer), Some(from), Some(to)) = (self.reducer(), start(input), start(inout)) else { return false };
+        if !inout.is_empty() {
+            let count = inout.len() as usize / self.element();
+            // SAFETY: both buffers are on the host, and have that many elements.
+            unsafe { reducer.fold(&[from as *const u8, to as *const u8], &[to as *mut u8], count) };
+        }
+        true
     }
 
     /// The left fold of `len` packed bytes at each of `operands`, on the host. `owner` is the communicator's.

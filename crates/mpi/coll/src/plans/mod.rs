@@ -16,6 +16,9 @@ pub use executor::{Executor, Workspace};
 
 /// `inout = input op inout`. The buffers have been located, and are equally long.
 pub fn reduce_local(call: &mut Call, operator: Operator, input: Buffer, inout: Buffer) -> Result<()> {
+    if operator.try_fold_into(&input, &inout) {
+        return Ok(());
+    }
     let (operation, order) =
         (Operation::folding(Kind::ReduceLocal, operator, Some(input), inout), call.settings().gpu_order);
     let (caller, workspace) = (&mut Caller::Blocking(call), &mut Workspace::default());

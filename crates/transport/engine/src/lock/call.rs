@@ -1,9 +1,9 @@
 //! Entering and leaving the global lock.
 
-use super::absent_peers::Attempts;
 use super::awaited::Watch;
 use super::cores::Core;
 use super::network_watcher::NetworkWatcher;
+use super::polling::Polling;
 use crate::engine::Engine;
 use crate::naming::Status;
 use rankwire_lock::{BiasedLock, Hold};
@@ -11,7 +11,6 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU32;
-use std::time::Instant;
 
 /// What the global lock guards.
 pub(super) struct Inside {
@@ -20,10 +19,7 @@ pub(super) struct Inside {
     pub network_watcher: Option<NetworkWatcher>,
     /// Threads that sleep in a wait.
     pub sleepers: u32,
-    /// Polls by the program, in a row, that found nothing.
-    pub fruitless_polls: u32,
-    /// Since when they have, and what has been done about that.
-    pub polling: (Option<Instant>, Attempts),
+    pub polling: Polling,
     /// Rounds of waits and polls in which something moved.
     pub busy_rounds: u32,
     pub core: Core,
@@ -53,8 +49,7 @@ impl GlobalLock {
             watch: None,
             network_watcher: None,
             sleepers: 0,
-            fruitless_polls: 0,
-            polling: (None, Attempts::new()),
+            polling: Polling::new(),
             busy_rounds: 0,
             core: Core::new(),
         };

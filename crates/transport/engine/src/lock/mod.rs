@@ -11,6 +11,7 @@ mod blocking;
 mod call;
 mod cores;
 mod network_watcher;
+mod polling;
 #[allow(unsafe_code)]
 mod progress_thread;
 mod wait;

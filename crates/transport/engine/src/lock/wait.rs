@@ -101,7 +101,7 @@ impl Call {
     }
 
     #[inline]
-    fn count_busy_round(&mut self, awaited: Option<Awaited>) {
+    pub(super) fn count_busy_round(&mut self, awaited: Option<Awaited>) {
         self.inside().busy_rounds += 1;
         let rounds = self.inside().busy_rounds;
         if rounds >= BUSY_ROUNDS && rounds >= self.requests.capacity() {
@@ -194,11 +194,11 @@ impl Call {
     }
 
     #[inline(always)]
-    fn has_own_core(&mut self) -> bool {
+    pub(super) fn has_own_core(&mut self) -> bool {
         self.cpu_share() == CpuShare::Dedicated && !self.inside().core.is_shared
     }
 
-    fn check_core(&mut self, yield_took: Duration) {
+    pub(super) fn check_core(&mut self, yield_took: Duration) {
         if self.cpu_share() == CpuShare::Dedicated {
             let me = self.transport.shm.me.clone();
             self.inside().core.keep_apart(yield_took, &me.node, me.control_block());
@@ -249,42 +249,6 @@ impl Call {
                 Awaited::Members(comm_context, _) => paused.iter().any(|&peer| comm_context.remote().contains(peer)),
                 Awaited::Other(_) => false,
             }
-    }
-
-    /// Progress for a call that must not block, such as a test. A program that keeps polling in vain yields its core
-    /// when others need it.
-    #[inline]
-    pub fn poll(&mut self) {
-        if self.progress() {
-            self.inside().fruitless_polls = 0;
-            self.count_busy_round(None);
-        } else {
-            let polls = self.inside().fruitless_polls.wrapping_add(1);
-            self.inside().fruitless_polls = polls;
-            // A program may poll in a tight loop or once in a long while, so the first few read the clock too.
-            if polls.is_multiple_of(if polls < 8 { 2 } else { 8 }) {
-                self.poll_in_vain(polls);
-            }
-        }
-        if self.is_wanted() {
-            self.let_another_in();
-        }
-    }
-
-    #[inline(never)]
-    fn poll_in_vain(&mut self, polls: u32) {
-        let now = Instant::now();
-        let (since, mut attempts) = match self.inside().polling {
-            (Some(since), attempts) if polls > 2 => (since, attempts),
-            _ => (now, Attempts::new()),
-        };
-        attempts.help(self, None, now - since);
-        self.inside().polling = (Some(since), attempts);
-        if polls.is_multiple_of(if self.has_own_core() { SPINS } else { 8 }) {
-            let start = Instant::now();
-            self.unlocked(std::thread::yield_now);
-            self.check_core(start.elapsed());
-        }
     }
 
     /// Makes progress until `done`, or until things stop moving, for a caller that has other work to fill a wait with.

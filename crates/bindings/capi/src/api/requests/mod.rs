@@ -10,6 +10,8 @@ use crate::args::RawStatus;
 use crate::prelude::*;
 use crate::requests::Live;
 
+pub use long_arrays::LONG as LONG_ARRAY;
+
 /// `None` for a null request, and for a persistent one that has not been started.
 #[inline(always)]
 fn active(mpi: &Mpi, handle: Handle) -> Result<Option<Live>> {
