@@ -184,7 +184,7 @@ impl Collectives {
     pub fn start_then(
         &self,
         engine: &mut Engine,
-        operation: Operation,
+        mut operation: Operation,
         then: impl FnOnce(&mut Engine, Result<()>) + 'static,
     ) -> Result<()> {
         if operation.is_empty(&self.ranks) {
@@ -201,7 +201,8 @@ impl Collectives {
             });
             return Ok(());
         }
-        let (ranks, queue) = (self.ranks.clone(), self.nonblocking.clone());
+        let (ranks, queue, input) =
+            (self.ranks.clone(), self.nonblocking.clone(), operation.detach_short_input(engine));
         let ready = operation.after_default_stream(engine, self.comm_context().gpu_order.get());
         let ticket = queue.ticket(engine, &ranks, &operation, ready == Ok(RequestId::DONE));
         let id = ranks.sequence.next_nonblocking(operation.mark(&ranks));
@@ -209,6 +210,7 @@ impl Collectives {
             Task::start(engine, operation.local_bytes(), move |mut caller| async move {
                 let link = Link { ranks: &ranks, id, other_path: None };
                 let result = queue.run(&mut caller, link, ticket, &operation, ready).await;
+                drop(input);
                 ranks.sequence.finish(&mut caller, id);
                 then(&mut caller, result)
             })

@@ -55,9 +55,10 @@ pub struct Memory {
     owner: Owner,
 }
 
-#[expect(dead_code, reason = "the GPU service's blocks are only held")]
+#[expect(dead_code, reason = "most owners are only held")]
 enum Owner {
     Heap(Heap, Rc<Spare>),
+    Short(Vec<u128>),
     Pinned(Pinned),
     Device(Scratch),
     Caller,
@@ -77,6 +78,14 @@ impl Memory {
         let spare = engine.extension::<Spare>();
         let heap = spare.0.take().filter(|heap| heap.layout.size() >= len).map_or_else(|| Heap::new(len), Ok)?;
         Ok(Memory::new(heap.address(), len, Place::Host, Owner::Heap(heap, spare)))
+    }
+
+    /// The packed bytes of a short buffer on the host.
+    pub fn copy_of(engine: &mut Engine, buffer: &Buffer) -> Result<Memory> {
+        let len = buffer.len() as usize;
+        let mut words = vec![0; len.div_ceil(size_of::<u128>())];
+        let copy = Memory::new(words.as_mut_ptr().expose_provenance(), len, Place::Host, Owner::Short(words));
+        engine.copy(&copy.buffer, buffer).map(|_| copy)
     }
 
     /// `None` if the GPU, or our share of it, is full.

@@ -86,6 +86,8 @@ pub fn cma_tuner(members: usize, is_oversubscribed: bool, block: usize) -> Autot
     Autotuner::new(margin, 8..4096).starting_after(2).with_warm_up(lap as u32)
 }
 
+/// A nonblocking call has read an input of up to this size when it returns.
+pub const COPIED_AT_START: u64 = KIB as u64;
 /// A nonblocking call whose blocks go straight to their ranks sends them without a plan, if its buffers are shorter than
 /// this. A longer one leaves even its own copy to a task, which the progress thread may run.
 pub const DIRECT_AT_START: u64 = 256 * KIB as u64;

@@ -12,7 +12,9 @@ use rankwire_settings::GpuOrder;
 use super::blocks::Blocks;
 use super::operator::Operator;
 use crate::arguments::mark::{Mark, Name};
+use crate::memory::Memory;
 use crate::participants::Participants;
+use crate::tuning::COPIED_AT_START;
 
 #[derive(Clone, Debug)]
 pub enum Kind {
@@ -239,6 +241,16 @@ impl Operation {
 
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.output.buffers().iter().chain(self.input.buffers()).filter(|buffer| !buffer.is_empty())
+    }
+
+    /// Replaces a short input on the host by a copy, which must outlive the operation. Programs start a nonblocking
+    /// call on a variable that is gone before their wait, and other MPIs happen to have read it by then.
+    pub(crate) fn detach_short_input(&mut self, engine: &mut Engine) -> Option<Memory> {
+        let (Blocks::One(all) | Blocks::Equal { all, .. } | Blocks::Ranges { all, .. }) = &mut self.input else {
+            return None;
+        };
+        let is_short = !self.in_place && all.is_on_host() && (1..=COPIED_AT_START).contains(&all.len());
+        is_short.then(|| Memory::copy_of(engine, all).ok())?.inspect(|copy| *all = copy.buffer().clone())
     }
 
     /// The length of this rank's buffers together.
