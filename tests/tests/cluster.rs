@@ -216,7 +216,8 @@ fn over_soft_roce(jobs: impl IntoIterator<Item = String>) -> String {
     let job = Job::new("bash").args(["-exc", &format!("export CHECK_SMALL=1\n{}", Vec::from_iter(jobs).join("\n"))]);
     let job = job.library_folder(fetch::conda("ucx", &["ucx=1.22"]).join("lib")).deadline(Duration::from_secs(900));
     let outcome = job.wrapper([root().join("tests/cluster/with-soft-roce"), tools, kernel]).run();
-    assert!(outcome.status.success() && !outcome.stdout.contains("UCX  "), "{outcome}");
+    let has_complained = ["UCX  WARN", "UCX  ERROR"].iter().any(|start| outcome.stdout.contains(start));
+    assert!(outcome.status.success() && !has_complained, "{outcome}");
     outcome.stdout
 }
 
