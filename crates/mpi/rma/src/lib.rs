@@ -34,12 +34,14 @@ mod locking;
 mod memory;
 #[allow(unsafe_code)]
 mod neighbour;
+mod outbox;
 #[allow(unsafe_code)]
 mod rdma;
 #[allow(unsafe_code)]
 mod region;
 mod server;
 mod sync;
+mod transfers;
 #[allow(unsafe_code)]
 mod update;
 mod window;
