@@ -117,7 +117,7 @@ fn quiescence(first: &Wave, second: &Wave) -> Option<Quiescence> {
     let mut all = second.values().flat_map(|(_, lines)| lines.lines());
     let mut lines: String = all.by_ref().take(MOST_LINES).flat_map(|line| [line, "\n"]).collect();
     if all.next().is_some() {
-        lines += "  and more ranks, which `rankwire status` lists on each host\n";
+        lines += "  and more ranks, which `rankwire status` lists\n";
     }
     Some(Quiescence { is_final, length: Duration::from_nanos(length), lines })
 }

@@ -65,9 +65,6 @@ pub fn read_request() -> Result<(Options, Option<SlotLease>), String> {
     options.shares_parents_slots = !options.hosts.is_empty();
     options.own_name = request.parent_host;
     options.variables.push((PARENT_VARIABLE.into(), Some(request.parent_port.into())));
-    // Its reports would overwrite those of the parent's job.
-    let unwatched = [("PROFILE", "off"), ("PROFILE_JSON", ""), ("PROFILE_HTML", ""), ("TRACE", "")];
-    options.variables.extend(unwatched.map(|(name, value)| (format!("RANKWIRE_{name}").into(), Some(value.into()))));
     (options.universe_size, options.ignores_allocation) = (Some(request.universe_size), true);
     for SpawnProgram { command, args, ranks, working_folder, search_path, variables, hosts, hostfile } in
         request.programs
