@@ -191,6 +191,11 @@ impl Collectives {
             then(engine, Ok(()));
             return Ok(());
         }
+        let input = operation.detach_short_input(engine, &self.ranks);
+        let then = move |engine: &mut Engine, result| {
+            drop(input);
+            then(engine, result)
+        };
         if direct::suits_start(engine, &self.ranks, &operation) {
             let (ranks, id) = (self.ranks.clone(), self.ranks.sequence.next_nonblocking(operation.mark(&self.ranks)));
             self.ranks.sequence.start(engine, move |engine| {
@@ -201,8 +206,7 @@ impl Collectives {
             });
             return Ok(());
         }
-        let (ranks, queue, input) =
-            (self.ranks.clone(), self.nonblocking.clone(), operation.detach_short_input(engine));
+        let (ranks, queue) = (self.ranks.clone(), self.nonblocking.clone());
         let ready = operation.after_default_stream(engine, self.comm_context().gpu_order.get());
         let ticket = queue.ticket(engine, &ranks, &operation, ready == Ok(RequestId::DONE));
         let id = ranks.sequence.next_nonblocking(operation.mark(&ranks));
@@ -210,7 +214,6 @@ impl Collectives {
             Task::start(engine, operation.local_bytes(), move |mut caller| async move {
                 let link = Link { ranks: &ranks, id, other_path: None };
                 let result = queue.run(&mut caller, link, ticket, &operation, ready).await;
-                drop(input);
                 ranks.sequence.finish(&mut caller, id);
                 then(&mut caller, result)
             })

@@ -245,10 +245,13 @@ impl Operation {
 
     /// Replaces a short input on the host by a copy, which must outlive the operation. Programs start a nonblocking
     /// call on a variable that is gone before their wait, and other MPIs happen to have read it by then.
-    pub(crate) fn detach_short_input(&mut self, engine: &mut Engine) -> Option<Memory> {
-        let (Blocks::One(all) | Blocks::Equal { all, .. } | Blocks::Ranges { all, .. }) = &mut self.input else {
-            return None;
+    pub(crate) fn detach_short_input(&mut self, engine: &mut Engine, ranks: &Participants) -> Option<Memory> {
+        let input = match self.kind {
+            Kind::Broadcast(Root::Me) => &mut self.output,
+            Kind::Broadcast(Root::Rank(root)) if root == ranks.me && !ranks.inter => &mut self.output,
+            _ => &mut self.input,
         };
+        let (Blocks::One(all) | Blocks::Equal { all, .. } | Blocks::Ranges { all, .. }) = input else { return None };
         let is_short = !self.in_place && all.is_on_host() && (1..=COPIED_AT_START).contains(&all.len());
         is_short.then(|| Memory::copy_of(engine, all).ok())?.inspect(|copy| *all = copy.buffer().clone())
     }
