@@ -33,7 +33,7 @@ pub fn install(launcher: Option<RawFd>, rank: u32) {
         return;
     }
     for (signal, earlier) in CRASHES.into_iter().zip(EARLIER.get_or_init(|| CRASHES.map(action_of))) {
-        if earlier.sa_sigaction == libc::SIG_DFL || only_reports(earlier.sa_sigaction) {
+        if earlier.sa_sigaction == libc::SIG_DFL || only_reports(signal, earlier) {
             set_action(signal, on_crash as Handler as usize);
             if signal == libc::SIGSEGV {
                 provide_spare_stack();
@@ -65,15 +65,19 @@ fn set_action(signal: c_int, handler: usize) {
 }
 
 /// Whether a handler is the one that gfortran or Rust gives every program. Ours runs those first.
-fn only_reports(handler: usize) -> bool {
+fn only_reports(signal: c_int, action: &sigaction) -> bool {
+    // A Rust program's own handlers are in our file too, and would lose their flags if ours ran them.
+    let flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_NODEFER | libc::SA_RESETHAND | libc::SA_RESTART;
+    let is_like_rusts = matches!(signal, libc::SIGSEGV | libc::SIGBUS)
+        && action.sa_flags & flags == libc::SA_SIGINFO | libc::SA_ONSTACK;
     // SAFETY: `dladdr` takes any address, and fills plain data whose name lives as long as its file is loaded.
     unsafe {
-        let [theirs, ours] = [handler, on_crash as Handler as usize].map(|address| {
+        let [theirs, ours] = [action.sa_sigaction, on_crash as Handler as usize].map(|address| {
             let mut info: libc::Dl_info = std::mem::zeroed();
             (libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null()).then_some(info)
         });
         theirs.zip(ours).is_some_and(|(theirs, ours)| {
-            theirs.dli_fbase == ours.dli_fbase
+            is_like_rusts && theirs.dli_fbase == ours.dli_fbase
                 || CStr::from_ptr(theirs.dli_fname).to_string_lossy().contains("/libgfortran")
         })
     }
@@ -141,6 +145,21 @@ unsafe extern "C" fn on_crash(signal: c_int, mut info: *mut siginfo_t, context: 
     unsafe {
         if info.is_null() || libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, info) != 0 {
             libc::syscall(libc::SYS_tgkill, process, thread, signal);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rusts_handler_is_told_from_one_of_the_programs_own() {
+        let rusts = action_of(libc::SIGSEGV);
+        assert!(only_reports(libc::SIGSEGV, &rusts));
+        assert!(!only_reports(libc::SIGFPE, &rusts));
+        for flag in [libc::SA_NODEFER, libc::SA_RESETHAND] {
+            assert!(!only_reports(libc::SIGSEGV, &sigaction { sa_flags: rusts.sa_flags | flag, ..rusts }));
         }
     }
 }
