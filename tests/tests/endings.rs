@@ -125,7 +125,8 @@ fn jobs_end_well_across_nodes() {
 fn ranks_save_their_state_however_the_signal_comes() {
     let saver = |how: &str| job("checkpoint", &format!("3 {how}"), Layout::ThreeNodes);
     side_by_side([(SIGHUP, "exit", 129), (SIGINT, "die", 130), (SIGUSR1, "exit", 3)], |(signal, how, code)| {
-        let (job, _) = ready(saver(how));
+        // As a script's `mpirun &` starts it, whether or not the tests run under `nohup`.
+        let (job, _) = ready(saver(how).wrapper(["env", "--default-signal=HUP", "--ignore-signal=INT,QUIT"]));
         job.signal(signal);
         assert_saves(job, code);
     });

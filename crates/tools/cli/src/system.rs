@@ -45,9 +45,14 @@ impl Signals {
             {
                 libc::sigdelset(&mut set, libc::SIGHUP);
             }
-            // If our parent ignored this, exit statuses would be thrown away.
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+            // Our parent may have ignored some, as a shell does for `mpirun &`. The ranks would then ignore what we
+            // pass on, and with SIGCHLD their exit statuses would be thrown away.
+            for signal in ENDING_SIGNALS.into_iter().chain(OTHER_SIGNALS) {
+                if libc::sigismember(&set, signal) == 1 {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+            }
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()),
                 descriptor => Ok(Self(File::from_raw_fd(descriptor))),
