@@ -326,8 +326,10 @@ fn ranks_are_bound_as_hydra_binds_them() {
         "-bind-to rr",
         "-bind-to user:3,4+5,9",
     ] {
-        let job =
-            Job::new(fetch::mpich().join("bin/mpiexec")).args(format!("-report-bindings -n 3 {flags} true").split(' '));
+        // Hydra dies of SIGPIPE if the ranks end before it has closed rank 0's input.
+        let job = Job::new(fetch::mpich().join("bin/mpiexec"))
+            .args(format!("-report-bindings -n 3 {flags} sh -c").split(' '))
+            .arg("test $PMI_RANK != 0 || cat");
         let outcome = job.env("HWLOC_SYNTHETIC", TOPOLOGY).run();
         let mut masks: Vec<_> = outcome.stdout.lines().filter_map(|line| line.split_once(" binding: ")).collect();
         masks.sort_unstable();
