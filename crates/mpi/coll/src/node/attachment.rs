@@ -27,8 +27,8 @@ pub struct Attachment {
 pub struct AttachmentSlot {
     /// A call takes it out while it runs.
     attachment: Cell<Option<Box<Attachment>>>,
-    /// The number of the first call that may make one.
-    not_before: Cell<u64>,
+    /// The number of the first call that may make one, if any may.
+    not_before: Cell<Option<u64>>,
 }
 
 /// Each rank's wishes, and then what the lowest has decided.
@@ -43,7 +43,7 @@ struct Proposal {
 
 impl AttachmentSlot {
     pub fn new(is_possible: bool) -> Self {
-        Self { attachment: Cell::new(None), not_before: Cell::new(if is_possible { 0 } else { u64::MAX }) }
+        Self { attachment: Cell::new(None), not_before: Cell::new(is_possible.then_some(0)) }
     }
 
     #[inline(always)]
@@ -60,7 +60,7 @@ impl AttachmentSlot {
     /// Whether call `number` may make an attachment, there being none.
     #[inline]
     pub fn may_set_up(&self, number: u64) -> bool {
-        number >= self.not_before.get()
+        self.not_before.get().is_some_and(|first| number >= first)
     }
 
     /// Collective over the node's ranks, with the messages of the call `link`. If any lacks the memory, none gets an
@@ -69,7 +69,7 @@ impl AttachmentSlot {
         let link = Link { id: CallId { mark: link.id.mark.setting_up(), ..link.id }, other_path: None, ..link };
         let members = link.ranks.nodes(caller).on_node_of(link.ranks.me);
         if members.len() == 1 {
-            self.not_before.set(u64::MAX);
+            self.not_before.set(None);
             return Ok(());
         }
         let registry = caller.extension::<Registry>();
@@ -102,7 +102,7 @@ impl AttachmentSlot {
                 memory = None;
             }
         }
-        self.not_before.set(link.id.number + CALLS_UNTIL_RETRY);
+        self.not_before.set(Some(link.id.number + CALLS_UNTIL_RETRY));
         self.attachment.set(memory.map(|memory| {
             let (base, tuning) = (memory.start().wrapping_add(HEADER), tuning_of(&decided));
             let mapping = Mapping::new(caller, link.ranks, memory, tuning.ring_bytes);
