@@ -51,7 +51,7 @@ pub fn file_size() -> Option<String> {
     getrlimit(Resource::Fsize).current.map(|most| format!("`ulimit -f` allows files of {most} bytes"))
 }
 
-fn address_space() -> Option<String> {
+pub fn address_space() -> Option<String> {
     getrlimit(Resource::As).current.map(|most| format!("`ulimit -v` allows {most} bytes of address space"))
 }
 

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 /// Plain data by which any rank on the node maps a piece of shared memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct SharedAddress {
     pub(crate) job: u64,
@@ -58,7 +58,11 @@ impl SharedMemory {
 
     /// Keeps the memory until the job ends, for readers that may outlast its owner.
     pub fn outlive_owner(&mut self) {
-        self.owner = None;
+        self.leave_slice();
+    }
+
+    fn leave_slice(&mut self) -> Option<Rc<Slice>> {
+        self.owner.take().inspect(|slice| _ = slice.allocated.borrow_mut().remove(&self.start().addr()))
     }
 }
 
@@ -66,7 +70,7 @@ impl Drop for SharedMemory {
     fn drop(&mut self) {
         let SharedAddress { offset, len, .. } = self.address;
         // A range that could not be zeroed is never handed out again.
-        if let Some(slice) = self.owner.take().filter(|slice| slice.file.discard(offset, len).is_ok()) {
+        if let Some(slice) = self.leave_slice().filter(|slice| slice.file.discard(offset, len).is_ok()) {
             slice.free.borrow_mut().give(offset..offset + len);
         }
     }
@@ -77,13 +81,15 @@ pub(crate) struct Slice {
     file: Arc<SharedFile>,
     job: u64,
     free: RefCell<FreeRanges>,
+    /// By where they start in this process.
+    allocated: RefCell<BTreeMap<usize, SharedAddress>>,
 }
 
 impl Slice {
     pub fn new(file: Arc<SharedFile>, job: u64, range: Range<u64>) -> Rc<Self> {
         let mut free = FreeRanges::default();
         free.give(range);
-        Rc::new(Self { file, job, free: RefCell::new(free) })
+        Rc::new(Self { file, job, free: RefCell::new(free), allocated: RefCell::default() })
     }
 
     pub fn allocate(self: &Rc<Self>, bytes: u64) -> Result<SharedMemory> {
@@ -105,7 +111,15 @@ impl Slice {
         let mut memory = SharedMemory::map(&self.file, SharedAddress { job: self.job, offset, len })
             .inspect_err(|_| self.free.borrow_mut().give(offset..offset + len))?;
         memory.owner = Some(self.clone());
+        self.allocated.borrow_mut().insert(memory.start().addr(), memory.address);
         Ok(memory)
+    }
+
+    /// The allocation that holds all of these bytes, if one does, and their offset in it.
+    pub fn find(&self, start: usize, len: u64) -> Option<(SharedAddress, u64)> {
+        let (&base, &address) = self.allocated.borrow().range(..=start).next_back()?;
+        let offset = (start - base) as u64;
+        (offset.checked_add(len)? <= address.len).then_some((address, offset))
     }
 }
 

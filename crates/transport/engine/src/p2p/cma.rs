@@ -67,9 +67,13 @@ fn deny(engine: &mut Engine, peer: Peer, reason: String) {
 pub(super) fn is_preferred(engine: &mut Engine, id: RequestId, rts: &Rts) -> bool {
     let request = &engine.requests[id];
     let (peer, len) = (request.peer, request.remaining);
-    if rts.address == 0 || len < SHORTEST || request.buffer.contiguous().is_none() || engine.cma_pid(peer).is_none() {
-        return false;
-    }
+    let is_possible = rts.address != 0 && len >= SHORTEST && request.buffer.contiguous().is_some();
+    is_possible && engine.cma_pid(peer).is_some() && is_one_copy_faster(engine, id)
+}
+
+/// It may be slower than two, since the program's own cache lines then cross between cores.
+pub(super) fn is_one_copy_faster(engine: &mut Engine, id: RequestId) -> bool {
+    let Request { peer, remaining: len, .. } = engine.requests[id];
     // Where ranks share a core, each bulk buffer's worth of a message would cost a context switch.
     let shares_core = engine.is_oversubscribed();
     if engine.settings().single_copy == Choice::On || shares_core && !engine.transport.shm.bulk.would_hold(len) {
@@ -94,7 +98,7 @@ pub(super) fn is_preferred(engine: &mut Engine, id: RequestId, rts: &Rts) -> boo
 }
 
 /// Whether this rank's program has other work to do, so that the sender should make the whole copy.
-fn is_in_background(engine: &Engine) -> bool {
+pub(super) fn is_in_background(engine: &Engine) -> bool {
     engine.background.is_in_thread || engine.p2p.load.leaves_copy_to_sender
 }
 

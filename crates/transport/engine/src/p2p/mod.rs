@@ -11,7 +11,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `completion`, `control`, `credit` | Ending requests, control packets, flow control |
-//! | `gpu`, `cma` | Moving the bytes of a matched message |
+//! | `gpu`, `cma`, `shared_buffer` | Moving the bytes of a matched message |
 //! | `offers`, `remote_access` | Work on a peer's memory, for windows |
 //! | `rendezvous` | RTS and CTS, and the choice of a path |
 //! | `outgoing` | Turning what waits for a peer into packets |
@@ -42,6 +42,8 @@ mod remote_access;
 mod rendezvous;
 #[allow(unsafe_code)]
 mod send;
+#[allow(unsafe_code)]
+mod shared_buffer;
 pub(crate) mod state;
 mod wire;
 

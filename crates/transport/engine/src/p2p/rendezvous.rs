@@ -9,7 +9,7 @@ use super::state::gpu::Then;
 use super::state::outbox::{CmaCopy, Envelope, Flow, Via};
 use super::state::request::{Phase, Request};
 use super::wire::{Control, Cts, Fin, LONGEST_TAIL, Rts, kind, method};
-use super::{cma, gpu};
+use super::{cma, gpu, shared_buffer};
 use crate::engine::Engine;
 use crate::memory::Buffer;
 use crate::naming::{Peer, RequestId};
@@ -34,6 +34,10 @@ pub(super) fn rts_for(engine: &mut Engine, id: RequestId, envelope: Header) -> E
     let address = buffer.contiguous().filter(|_| buffer.is_on_host()).unwrap_or(0) as u64;
     let flags = bulk(engine, id, id).map_or(0, |_| Rts::BULK) | if is_busy { Rts::BUSY } else { 0 };
     let mut rts = Rts { len: buffer.len(), address, request: id, flags, ..Rts::zeroed() };
+    if let Some(run) = shared_buffer::describe_send(engine, id) {
+        let packet = Control::new(Header { kind: kind::RTS, ..envelope }, &Rts { flags: flags | Rts::SHARED, ..rts });
+        return Envelope::Control(packet.with_tail(bytemuck::bytes_of(&run)), id);
+    }
     let handle = gpu::ipc::describe_send(engine, id, &mut rts);
     let key = if rts.flags & Rts::BULK != 0 { expose(engine, id, &mut rts) } else { None };
     Envelope::Control(
@@ -70,7 +74,8 @@ pub(super) fn accept(engine: &mut Engine, id: RequestId, rts: &Rts, handle: &[u8
         let path = if engine.transport.is_local(peer) { Path::SharedMemory } else { Path::Network };
         return control::send_fin(engine, id, len, path);
     }
-    let handle = if is_whole { &[] } else { handle };
+    let shared = bytemuck::try_pod_read_unaligned(handle).ok().filter(|_| rts.flags & Rts::SHARED != 0);
+    let handle = if is_whole || shared.is_some() { &[] } else { handle };
     let earlier = engine.p2p.load.last_receive.replace(id);
     let also_from = pending_peer(engine, earlier);
     let load = &mut engine.p2p.load;
@@ -89,6 +94,8 @@ pub(super) fn accept(engine: &mut Engine, id: RequestId, rts: &Rts, handle: &[u8
         accept_remote(engine, id, rts, handle, len)
     } else if !on_host || rts.flags & Rts::ON_DEVICE != 0 {
         gpu::ipc::accept(engine, id, rts, handle)
+    } else if let Some(from) = shared.and_then(|run| shared_buffer::map(engine, &run, len)) {
+        shared_buffer::receive(engine, id, rts, &from)
     } else if cma::is_preferred(engine, id, rts) {
         cma::receive(engine, id, rts, also_from)
     } else {

@@ -43,8 +43,8 @@ pub(crate) mod kind {
     pub const ANSWER: u32 = 33;
 }
 
-/// Request to send. An IPC handle follows it if the receiver may map the send buffer, the network's key if it
-/// may read it, or the bytes of a short synchronous send.
+/// Request to send. An IPC handle or a `SharedRun` follows it if the receiver may map the send buffer, the network's
+/// key if it may read it, or the bytes of a short synchronous send.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Rts {
@@ -65,8 +65,18 @@ impl Rts {
     pub const BUSY: u32 = 4;
     /// The bytes follow, so that a match needs only a FIN.
     pub const WHOLE: u32 = 8;
+    /// The bytes lie in the node's shared memory.
+    pub const SHARED: u32 = 16;
     /// The receiver can read the bytes over the network.
     pub const READABLE: u32 = 1 << 8;
+}
+
+/// Where a send buffer starts in the node's shared memory.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct SharedRun {
+    pub memory: SharedAddress,
+    pub offset: u64,
 }
 
 /// Clear to send a range. An IPC handle follows it for `method::DEVICE_WRITE`.

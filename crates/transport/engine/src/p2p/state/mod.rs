@@ -11,9 +11,10 @@ pub mod request;
 pub mod requests;
 pub mod tuner;
 
+use crate::memory::{SharedAddress, SharedMemory};
 use crate::naming::{Peer, RequestId};
 use crate::transport::PerPeer;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub(crate) struct State {
     pub busy: Vec<Peer>,
     /// The copies of host messages that this rank may still claim back from their senders, oldest first.
     pub claimable: VecDeque<(u32, outbox::CmaCopy)>,
+    /// Other ranks' allocations that have held send buffers.
+    pub shared_buffers: HashMap<SharedAddress, SharedMemory>,
     pub load: Load,
     pub credit: Credit,
     pub gpu: gpu::GpuWork,

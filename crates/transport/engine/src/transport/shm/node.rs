@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 /// Changes whenever this layout, any packet, or the steps of a shared-memory collective do.
-pub const WIRE_VERSION: u32 = 7;
+pub const WIRE_VERSION: u32 = 8;
 pub const WAIT_STATE_WORDS: usize = 128;
 /// Only what is used is ever backed by memory.
 const LARGEST_SLICE: u64 = 1 << 40;
