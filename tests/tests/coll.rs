@@ -55,8 +55,7 @@ fn sums_have_the_same_bits_on_every_path() {
 #[test]
 fn one_participant_works_for_each_gpu() {
     for devices in [1, 2] {
-        // Explaining makes a rank wait for the proof of peer access, so the path is known.
-        let job = on_gpus("gpu_worker", "device", 4, devices).env("RANKWIRE_EXPLAIN", "on");
+        let job = on_gpus("gpu_worker", "device", 4, devices).env("RANKWIRE_INTERNAL_AWAIT_PROBES", "1");
         let outcome = job.current_dir(scratch("coll-gpu-worker")).run();
         assert!(outcome.status.success(), "{}", outcome.stderr);
     }

@@ -1,8 +1,9 @@
 //! Jobs with GPU buffers, on the mock drivers. `tests/gpu/run` runs the same programs on a real GPU.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 
-use rankwire_tests::{Job, MockGpu, root, scratch};
+use rankwire_tests::{Job, MockGpu, bin, root, scratch};
 
 fn job(program: &str, driver: MockGpu, devices: usize, ranks: usize) -> Job {
     Job::c(format!("tests/c/gpu/{program}.c")).gpu(driver, devices).ranks(ranks)
@@ -70,7 +71,7 @@ fn every_kind_of_memory() {
 /// Runs the exchange of device memory, and checks that the explanation has these phrases.
 #[track_caller]
 fn explains(job: Job, phrases: &[&str]) {
-    let outcome = job.arg("device").flags(["--explain"]).run();
+    let outcome = job.arg("device").flags(["--explain"]).env("RANKWIRE_INTERNAL_AWAIT_PROBES", "1").run();
     let text = format!("{}{}", outcome.stdout, outcome.stderr);
     assert!(outcome.status.success() && phrases.iter().all(|phrase| text.contains(phrase)), "{phrases:?}: {outcome}");
 }
@@ -78,10 +79,24 @@ fn explains(job: Job, phrases: &[&str]) {
 #[test]
 fn four_gpus() {
     explains(job("exchange", MockGpu::Cuda, 4, 4), &["peer access"]);
-    // Without --explain, messages flow while the probes run.
+    // Messages flow while the probes run.
     job("exchange", MockGpu::Cuda, 4, 4).arg("device").succeeds();
     let own_gpu_only = ["sh", "-c", "CUDA_VISIBLE_DEVICES=$((3 - PMI_RANK)) exec \"$@\"", "sh"];
     explains(job("exchange", MockGpu::Cuda, 4, 3).rank_wrapper(own_gpu_only), &["a hidden GPU"]);
+}
+
+#[test]
+fn explaining_holds_no_message_back_for_a_probe_and_still_gives_its_verdict() {
+    // Its verdict comes only once a rank has ended its messages, and so never if a message waits for it.
+    let (folder, probe) =
+        (scratch("late-probe"), "#!/bin/sh\nuntil [ -e done ]; do sleep 0.01; done\nexec \"$REAL\" \"$@\"\n");
+    std::fs::write(folder.join("probe"), probe).unwrap();
+    std::fs::set_permissions(folder.join("probe"), PermissionsExt::from_mode(0o755)).unwrap();
+    let job = job("one_message", MockGpu::Cuda, 2, 2).flags(["--explain"]).current_dir(&folder);
+    let outcome =
+        job.env("RANKWIRE_INTERNAL_GPU_PROBE_PROGRAM", folder.join("probe")).env("REAL", bin("rankwire")).run();
+    let verdict = "yes (copies and kernels moved a pattern both ways, after the last message had been staged)";
+    assert!(outcome.status.success() && outcome.stderr.contains(verdict), "{outcome}");
 }
 
 #[test]

@@ -23,13 +23,13 @@ static void allreduce_without(int absent) {
     if (rank == absent) {
         stay_away();
     } else {
-        int seat;
-        MPI_Comm_rank(others, &seat);
-        fill(in, seat, N);
+        int place;
+        MPI_Comm_rank(others, &place);
+        fill(in, place, N);
         MPI_Allreduce(in, out, N, MPI_INT, MPI_SUM, others);
         CHECK_SUMS(out, 0, size - 1, N);
         MPI_Barrier(others);
-        if (seat == 0) come_back();
+        if (place == 0) come_back();
     }
     MPI_Comm_free(&others);
 }

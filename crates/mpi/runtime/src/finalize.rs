@@ -33,6 +33,10 @@ pub fn end(call: &mut Call, model: Model) -> Result<()> {
     let finalizer = Finalizer::new(call, &runtime);
     if runtime.has_one_user() {
         close_all_ports(call);
+        // A probe reads another rank's memory, so it must end before that rank may.
+        if call.settings().explain {
+            call.gpus.finish_probes();
+        }
     }
     if model == Model::World {
         finalizer.wait_in_finalize(call)?;

@@ -18,9 +18,6 @@ use crate::verify::{Refusal, Verdict, Verifier};
 
 impl Gpus {
     /// Maps a buffer for use as memory of `onto`. `owner` is any number that names the exporting process.
-    ///
-    /// With `RANKWIRE_EXPLAIN` on, this waits for a probe rather than give [`Refusal::Probing`], so that what is
-    /// explained is final.
     pub fn import(&mut self, owner: u64, export: &Export, onto: Device) -> Result<Imported, Refusal> {
         let (guard, key) = (self.checked_gpu(onto)?.guard.clone(), (owner, export.uuid, onto));
         let tested = self.imports.verdicts.get(&key).cloned().transpose()?;
@@ -79,6 +76,11 @@ impl Gpus {
                 let bus_id = ordinal_of(guard.driver, export.uuid).and_then(|peer| guard.driver.pci_bus_id(peer).ok());
                 let subject = format!("{name} to {}", bus_id.map_or("a hidden GPU".into(), |id| format!("GPU {id}")));
                 let tested = self.verify_peer_access(owner, export, onto, guard);
+                let (pair, unreported) = ((export.uuid, self.uuid(onto)), &mut self.imports.peer_access.unreported);
+                match tested {
+                    Err(Refusal::Probing) => unreported.insert(pair, subject.clone()),
+                    _ => unreported.remove(&pair),
+                };
                 note(self, Capability::PeerAccess, &subject, tested)?;
             }
             self.read_canary(owner, export, onto, guard)

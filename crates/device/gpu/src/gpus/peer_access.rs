@@ -4,8 +4,10 @@
 //! own. Where it is not needed or can get none, the test is made here.
 
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use crate::capability::Capability;
 use crate::context::guard::ContextGuard;
 use crate::driver::Attribute;
 use crate::gpus::state::Gpus;
@@ -20,6 +22,11 @@ use crate::verify::{CANARY_LEN, LOCAL_LEN, Refusal, Verdict, Verifier};
 const ROOM_FOR_A_PROBE: usize = 1 << 30;
 /// Between two tries at a test that lacked memory or a context.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+const PROBE_WORKS: &str = "copies and kernels moved a pattern both ways";
+
+/// For tests, which must know the path of every message.
+static WAITS_FOR_PROBES: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("RANKWIRE_INTERNAL_AWAIT_PROBES").is_some());
 
 impl Gpus {
     /// Whether NVLink or xGMI joins a device to the GPU with this UUID. Without, writes are much faster than reads.
@@ -31,6 +38,21 @@ impl Gpus {
             .is_direct
             .entry((other, own))
             .or_insert_with(|| are_linked_directly(vendor, own, other))
+    }
+
+    /// For a job that ends before its probes: waits for the one that runs, and adds to the findings what no later
+    /// message has asked about.
+    pub fn finish_probes(&mut self) {
+        let access = &mut self.imports.peer_access;
+        access.collect_verdict(true);
+        for (pair, subject) in access.unreported.drain() {
+            let outcome = match access.verdicts.get(&pair) {
+                Some(Ok(())) => Ok(format!("{PROBE_WORKS}, after the last message had been staged")),
+                Some(Err(refusal)) => Err(refusal.to_string()),
+                None => Err("the last message left before this pair had been probed".into()),
+            };
+            self.process.note(Capability::PeerAccess, &subject, outcome.as_deref().map_err(String::clone));
+        }
     }
 
     pub(crate) fn verify_peer_access(
@@ -72,12 +94,12 @@ impl Gpus {
             Err(Refusal::NoRoom(_)) if !driver.pci_bus_id(ordinal).is_ok_and(|id| is_behind_iommu(&id)) => {
                 self.test_here(owner, export, onto, guard).map(|()| "copies moved a pattern both ways")
             }
-            verdict => verdict.map(|()| "copies and kernels moved a pattern both ways"),
+            verdict => verdict.map(|()| PROBE_WORKS),
         }
     }
 
     fn probe(&mut self, pair: Pair, export: &Export, guard: &ContextGuard) -> Verdict {
-        let (access, waits) = (&mut self.imports.peer_access, self.process.settings.explain);
+        let (access, waits) = (&mut self.imports.peer_access, *WAITS_FOR_PROBES);
         access.collect_verdict(waits);
         if access.probe.is_none() && !access.verdicts.contains_key(&pair) {
             let is_set =

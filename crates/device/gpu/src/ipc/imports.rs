@@ -29,6 +29,8 @@ pub struct PeerAccess {
     pub is_direct: HashMap<Pair, bool>,
     /// A probe's verdict, until its pair is next asked about.
     pub verdicts: HashMap<Pair, Verdict>,
+    /// The names of the pairs that were waiting for a probe when last asked about.
+    pub unreported: HashMap<Pair, String>,
 }
 
 impl PeerAccess {
