@@ -25,5 +25,13 @@ int main(void) {
         MPI_Waitall(COUNT, sends, MPI_STATUSES_IGNORE);
         for (int i = 0; i < COUNT; i++) free(out[i]), free(in[i]);
     }
+    for (int i = 0; i < COUNT; i++) {
+        MPI_Status status;
+        unsigned char *out = patterned(SIZES[i], i), *in = blank(ROOM);
+        MPI_Sendrecv(out, SIZES[i], MPI_BYTE, rank, i, in, ROOM, MPI_BYTE, rank, MPI_ANY_TAG, MPI_COMM_WORLD, &status);
+        expect_status(&status, rank, i, SIZES[i]);
+        expect_pattern(in, SIZES[i], i);
+        free(out), free(in);
+    }
     return MPI_Finalize();
 }

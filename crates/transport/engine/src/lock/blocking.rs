@@ -74,21 +74,37 @@ impl Call {
         (to, tag, buffer): (Rank, Tag, Buffer),
         receive: Option<(Pattern, Buffer)>,
     ) -> Result<Completion> {
-        // The send goes first, so that the other end can start, and the receive knows that this is an exchange.
-        let send = self.start_send(subcontext.attended(), to, tag, buffer, Mode::Standard)?;
-        let receive = receive.map_or(Ok(RequestId::DONE), |(pattern, buffer)| {
-            self.start_receive(subcontext.attended(), pattern, buffer)
-        });
-        let receive = receive.inspect_err(|_| {
-            self.cancel(send);
-            self.wait(send);
-        })?;
+        let start_send = |call: &mut Self| call.start_send(subcontext.attended(), to, tag, buffer, Mode::Standard);
+        let start_receive = |call: &mut Self| {
+            let Some((pattern, buffer)) = receive else { return Ok(RequestId::DONE) };
+            call.start_receive(subcontext.attended(), pattern, buffer)
+        };
+        // The send goes first, so that the other end can start, and the receive knows that this is an exchange. One to
+        // this rank itself, as a periodic halo has, is copied only once if it finds its receive.
+        let (send, receive) = match subcontext.destination(to).0 == self.me() {
+            true => self.start_both(start_receive, start_send).map(|(receive, send)| (send, receive))?,
+            false => self.start_both(start_send, start_receive)?,
+        };
         if self.p2p.load.last_send == Some(send) {
             self.p2p.load.paired = Some(receive);
         }
         self.wait_for_all(&[receive, send]);
         let (sent, received) = (self.requests.finish(send), self.requests.finish(receive));
         Ok(Completion { error: received.error.or(sent.error), ..received })
+    }
+
+    /// If the second cannot start, the first has ended by the return.
+    #[inline(always)]
+    fn start_both(
+        &mut self,
+        first: impl FnOnce(&mut Self) -> Result<RequestId>,
+        second: impl FnOnce(&mut Self) -> Result<RequestId>,
+    ) -> Result<(RequestId, RequestId)> {
+        let first = first(self)?;
+        second(self).map(|second| (first, second)).inspect_err(|_| {
+            self.cancel(first);
+            self.wait(first);
+        })
     }
 
     /// Waits for a request and finishes it.
