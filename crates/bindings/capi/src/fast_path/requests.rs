@@ -63,6 +63,31 @@ pub unsafe fn MPI_Waitall(mpi: &mut Mpi, form: Form, [count, requests, statuses]
     Some(Ok(()))
 }
 
+#[inline(always)]
+pub unsafe fn MPI_Waitany(mpi: &mut Mpi, form: Form, [count, requests, index, status]: [i64; 4]) -> Outcome {
+    // Enough for a halo with 26 neighbours.
+    const MOST: usize = 64;
+    let count = usize::try_from(count).ok().filter(|&count| count <= MOST && requests != 0 && index != 0)?;
+    let (mut ids, mut places, mut active) = ([RequestId::DONE; MOST], [0_u8; MOST], 0);
+    for at in 0..count {
+        // SAFETY: the program passed `count` handles.
+        let handle = unsafe { form.abi.decode_at(Kind::Request, place(form, requests, at)) };
+        if handle != Handle::REQUEST_NULL {
+            (ids[active], places[active], active) = (mpi.plain_request(handle)?, at as u8, active + 1);
+        }
+    }
+    let (ids, mut found) = (ids.get(..active).filter(|ids| !ids.is_empty())?, None);
+    mpi.wait_until(Awaited::AnyOf(ids), |engine| {
+        found = ids.iter().position(|&id| id == RequestId::DONE || engine.requests.has_succeeded(id).is_some());
+        found.is_some()
+    });
+    let at = places[found?];
+    // SAFETY: the request is one of the program's, and its pointer to an index is not null.
+    unsafe {
+        MPI_Wait(mpi, form, [place(form, requests, at.into()), status]).inspect(|_| *(index as *mut i32) = at.into())
+    }
+}
+
 /// Makes progress if some of the requests are active and none is complete. `None` unless that has changed nothing.
 ///
 /// # Safety
