@@ -158,6 +158,15 @@ fn each_ucx_works_and_installs_no_handlers() {
     assert!(explained.status.success() && explained.stderr.contains("UCX 1.22"), "{explained}");
 }
 
+/// Ranks leave while others are still making their first contacts with them, in about one such job of twenty.
+#[test]
+#[ignore = "needs UCX"]
+fn short_jobs_on_many_hosts_end_well() {
+    let hosts = Vec::from_iter((0..16).map(|host| format!("h{host}"))).join(",");
+    let job = Job::c("bench/hello.c").ranks(16).flags(["--launcher", "fork", "-H", &hosts]);
+    (0..40).for_each(|_| assert_eq!(job.succeeds(), "16 of 16 ranks\n"));
+}
+
 #[test]
 #[ignore = "needs UCX"]
 fn a_ucx_conf_wins_and_the_transport_is_explained() {

@@ -199,6 +199,7 @@ functions! {
     ucp_worker_release_address(Handle, *mut u8);
     ucp_worker_set_am_recv_handler(Handle, *const HandlerParameters) -> Status;
     ucp_worker_progress(Handle) -> c_uint;
+    ucp_worker_flush_nbx(Handle, *const RequestParameters) -> Handle;
     ucp_worker_destroy(Handle);
     ucp_ep_create(Handle, *const EndpointParameters, *mut Handle) -> Status;
     ucp_ep_close_nbx(Handle, *const RequestParameters) -> Handle;

@@ -62,7 +62,7 @@ impl Chosen {
                 (api.ucs_global_opts_set_value)(c"LOG_FILE".as_ptr(), c"stderr".as_ptr());
                 (api.ucs_log_init)();
             }
-            (api.ucs_log_push_handler)(drop_unused_setting_warning);
+            (api.ucs_log_push_handler)(drop_needless_messages);
             if !self.has(c"HANDLE_ERRORS") && !self.has(c"DEBUG_SIGNO") {
                 (api.ucs_debug_disable_signals)();
             }
@@ -96,9 +96,10 @@ impl Chosen {
     }
 }
 
-/// UCX warns of each of our defaults that this release lacks, or whose transport is not in use. A log handler returns
-/// whether the message goes on to the next one.
-unsafe extern "C" fn drop_unused_setting_warning(
+/// UCX warns of each of our defaults that this release lacks, or whose transport is not in use, and of a connection to
+/// a peer that has just exited. A loss that matters we report ourselves. A log handler returns whether the message goes
+/// on to the next one.
+unsafe extern "C" fn drop_needless_messages(
     _file: Handle,
     _line: c_uint,
     _function: Handle,
@@ -108,5 +109,7 @@ unsafe extern "C" fn drop_unused_setting_warning(
     _arguments: Handle,
 ) -> c_int {
     // SAFETY: UCX passes the message's format, which is a C string.
-    (!unsafe { CStr::from_ptr(format) }.to_bytes().starts_with(b"invalid configuration")).into()
+    let format = unsafe { CStr::from_ptr(format) }.to_bytes();
+    (!(format.starts_with(b"invalid configuration") || format.starts_with(b"tcp_ep %p: connection establishment")))
+        .into()
 }

@@ -14,6 +14,7 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::path::Path;
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 const MESSAGE_ID: u32 = 0;
 /// How many used buffers are kept for the next packets.
@@ -373,24 +374,42 @@ impl Drop for Worker {
     fn drop(&mut self) {
         /// Forced closes need no peer, so they end in a few rounds.
         const ROUNDS: usize = 10_000;
+        /// All of it passes only if the peer has left MPI and goes on running.
+        const HANDSHAKE_TIME: Duration = Duration::from_secs(1);
         if !self.worker.is_null() {
             let parameters = self.parameters(on_done as *const (), Place::Host, api::CLOSE_BY_FORCE);
             // SAFETY: every handle is live, and none is used after it is closed.
             unsafe {
                 self.in_flight.keys().for_each(|&request| (self.api.ucp_request_cancel)(self.worker, request));
-                for endpoint in std::mem::take(&mut self.closable) {
+                // UCX 1.13 aborts a process whose reply to a handshake finds the asker gone, so ours get time to end.
+                let start = Instant::now();
+                while !self.in_flight.is_empty() && start.elapsed() < HANDSHAKE_TIME {
+                    if !self.progress() {
+                        std::thread::sleep(Duration::from_micros(100));
+                    }
+                }
+                // Destroying the worker closes the endpoints too, but ends no request.
+                let must_close = !self.in_flight.is_empty();
+                for endpoint in std::mem::take(&mut self.closable).into_iter().filter(|_| must_close) {
                     let request = (self.api.ucp_ep_close_nbx)(endpoint.0, &parameters);
                     self.track(request, Operation::Close, Held::Nothing);
                 }
                 for _ in 0..ROUNDS {
-                    if !self.progress() && self.in_flight.is_empty() {
+                    if self.in_flight.is_empty() {
                         break;
                     }
+                    self.progress();
                 }
                 while let Some((_, payload)) = self.next_arrival() {
                     self.recycle(payload);
                 }
                 std::mem::take(&mut self.resources).into_iter().for_each(|resource| self.release(resource));
+                // The reply to a peer's late handshake may wait for a connection that the peer will never accept. UCX
+                // aborts too if it must discard one, so such a worker is left to the end of the process.
+                let parameters = self.parameters(on_done as *const (), Place::Host, 0);
+                if !(self.api.ucp_worker_flush_nbx)(self.worker, &parameters).is_null() {
+                    return;
+                }
                 (self.api.ucp_worker_destroy)(self.worker);
             }
         }
