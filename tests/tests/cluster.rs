@@ -158,7 +158,7 @@ fn each_ucx_works_and_installs_no_handlers() {
     assert!(explained.status.success() && explained.stderr.contains("UCX 1.22"), "{explained}");
 }
 
-/// Ranks leave while others are still making their first contacts with them, in about one such job of twenty.
+/// In a few such jobs of a hundred, a rank exits while a UCX handshake with it is unfinished.
 #[test]
 #[ignore = "needs UCX"]
 fn short_jobs_on_many_hosts_end_well() {

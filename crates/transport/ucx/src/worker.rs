@@ -374,14 +374,14 @@ impl Drop for Worker {
     fn drop(&mut self) {
         /// Forced closes need no peer, so they end in a few rounds.
         const ROUNDS: usize = 10_000;
-        /// All of it passes only if the peer has left MPI and goes on running.
+        /// The longest wait for unfinished handshakes. It runs out only if a peer has left MPI and has not exited.
         const HANDSHAKE_TIME: Duration = Duration::from_secs(1);
         if !self.worker.is_null() {
             let parameters = self.parameters(on_done as *const (), Place::Host, api::CLOSE_BY_FORCE);
             // SAFETY: every handle is live, and none is used after it is closed.
             unsafe {
                 self.in_flight.keys().for_each(|&request| (self.api.ucp_request_cancel)(self.worker, request));
-                // UCX 1.13 aborts a process whose reply to a handshake finds the asker gone, so ours get time to end.
+                // UCX 1.13 aborts a peer that is replying to our handshake when we exit, so let handshakes finish.
                 let start = Instant::now();
                 while !self.in_flight.is_empty() && start.elapsed() < HANDSHAKE_TIME {
                     if !self.progress() {

@@ -71,7 +71,7 @@ pub(super) fn is_preferred(engine: &mut Engine, id: RequestId, rts: &Rts) -> boo
     is_possible && engine.cma_pid(peer).is_some() && is_one_copy_faster(engine, id)
 }
 
-/// It may be slower than two, since the program's own cache lines then cross between cores.
+/// Asks the autotuner. One copy can be slower than two, since it moves the program's own cache lines between cores.
 pub(super) fn is_one_copy_faster(engine: &mut Engine, id: RequestId) -> bool {
     let Request { peer, remaining: len, .. } = engine.requests[id];
     // Where ranks share a core, each bulk buffer's worth of a message would cost a context switch.
