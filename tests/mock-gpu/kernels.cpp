@@ -85,6 +85,9 @@ template <class T> static T *at(unsigned long long address) {
     return (T *)machine::translate(address, sizeof(T), alignof(T), std::is_const_v<T>);
 }
 template <class T> static T load_read_only(const T *from) { return *from; }
+static unsigned long long atomic_exchange(unsigned long long address, unsigned long long value) {
+    return std::exchange(*at<unsigned long long>(address), value);
+}
 static unsigned long long atomic_add(unsigned long long address, unsigned long long value) {
     return (*at<unsigned long long>(address) += value) - value;
 }

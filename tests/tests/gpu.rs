@@ -245,8 +245,16 @@ fn plain_calls_with_mps() {
     with_mps("exchange", 2).arg("device").succeeds();
     with_mps("absent", 4).succeeds();
     with_mps("order", 2).succeeds();
-    with_mps("sweep", 2).arg("windows").succeeds();
+    with_mps("sweep", 2).args(["messages", "collectives", "windows"]).succeeds();
+    with_mps("bits", 3).succeeds();
     explains(job("exchange", MockGpu::Cuda, 1, 2), &["mpirun --mps"]);
+}
+
+#[test]
+fn short_calls_where_ranks_do_not_take_turns() {
+    with_mps("proposals", 3).succeeds();
+    with_mps("bursts", 3).arg("150").succeeds();
+    job("bursts", MockGpu::Cuda, 2, 2).env("MOCK_GPU_PROFILE", "nvlink").arg("100").succeeds();
 }
 
 #[test]
@@ -264,7 +272,7 @@ fn calls_in_a_stream_without_kernels() {
 
 #[test]
 fn messages_in_a_stream() {
-    with_mps("stream_messages", 2).args(["chain", "graphs", "truncation"]).succeeds();
+    with_mps("stream_messages", 2).args(["chain", "graphs", "truncation", "new_buffers"]).succeeds();
 }
 
 #[test]

@@ -90,6 +90,37 @@ static void many(void) {
     }
 }
 
+/* Tags that are 17 apart share a lane, and so are offered one at a time. */
+static void shared_lanes(void) {
+    enum { COUNT = 4, ROOM = 9000 };
+    for (int round = 0; round < 4; round++) {
+        int n = round % 2 ? ROOM : 3;
+        fill(in, round + rank, COUNT * n);
+        for (int i = 0; i < COUNT; i++) MPIX_Isend_enqueue(in + i * n, n, MPI_INT, next, 17 * i, comm, requests + i);
+        for (int i = COUNT; i--;) {
+            if (round / 2) MPIX_Recv_enqueue(out + i * n, n, MPI_INT, previous, 17 * i, comm, MPI_STATUS_IGNORE);
+            else MPIX_Irecv_enqueue(out + i * n, n, MPI_INT, previous, 17 * i, comm, requests + COUNT + i);
+        }
+        MPIX_Waitall_enqueue(round / 2 ? COUNT : 2 * COUNT, requests, MPI_STATUSES_IGNORE);
+        gpu_wait(stream);
+        CHECK_WORDS(out, round + previous, COUNT * n);
+    }
+}
+
+/* On one GPU, a receiver maps a buffer that is sent from again. The next may have its address, and it is given back. */
+static void new_buffers(void) {
+    enum { BUFFERS = 40, BYTES = 16 << 20 };
+    long imports = gpu_counter("imports");
+    for (int i = 0; i < BUFFERS; i++) {
+        int *from = gpu_alloc(GPU_DEVICE, BYTES);
+        for (int k = 0; k < 4; k++) checked_exchange(from + k * (i + 1), out + k / 2, 9000, 9000, previous, 5);
+        gpu_free(GPU_DEVICE, from, BYTES);
+    }
+    if (imports < 0 || gpu_count() > 1) return;
+    if (getenv("MOCK_GPU_PROFILE")) CHECK(gpu_counter("imports") - imports >= BUFFERS);
+    while (gpu_counter("mapped-bytes") > 400 << 20) usleep(1000);
+}
+
 static void separate_waits(void) {
     for (int i = 0; i < 8; i++) {
         int n = i % 2 ? LONG : 4;
@@ -253,7 +284,8 @@ static void shuffled(void) {
 
 #define CASES(X) \
     X(sizes) X(chain) X(wildcards) X(memory_kinds) X(many) X(separate_waits) X(gaps) X(sends_first) X(plain_sends) \
-    X(plain_receives) X(plain_before_replay) X(progress) X(device_waits) X(graphs) X(truncation) X(shuffled)
+    X(plain_receives) X(plain_before_replay) X(progress) X(device_waits) X(graphs) X(truncation) X(shuffled) \
+    X(shared_lanes) X(new_buffers)
 #define ROW(name) {#name, name},
 
 int main(int argc, char **argv) {

@@ -65,12 +65,19 @@ struct copy_many {
     } jobs[32];
     u64 targets[64];
 
+    enum : u32 { DEPTH = 4 };
+
     template <class T> DEVICE u64 spread(const Job &job, u64 start) const {
         u64 count = (job.len - start) / sizeof(T);
-        EACH(i, count) {
-            u64 offset = start + i * sizeof(T);
-            T value = *at<const T>(job.from + offset);
-            LOOP (u32 t = job.first; t < job.end; t++) *at<T>(targets[t] + offset) = value;
+        // Several loads are in flight before the first store.
+        LOOP (u64 i = thread_index(); i < count; i += DEPTH * thread_count()) {
+            const u64 offset = start + i * sizeof(T), stride = thread_count() * sizeof(T);
+            T values[DEPTH] = {};
+            UNROLLED (u32 k = 0; k < DEPTH; k++)
+                if (i + k * thread_count() < count) values[k] = *at<const T>(job.from + offset + k * stride);
+            LOOP (u32 t = job.first; t < job.end; t++)
+                UNROLLED (u32 k = 0; k < DEPTH; k++)
+                    if (i + k * thread_count() < count) *at<T>(targets[t] + offset + k * stride) = values[k];
         }
         return start + count * sizeof(T);
     }

@@ -8,12 +8,13 @@
     X(locate_i16_i32) X(locate_i32_i32) X(locate_i64_i32) X(locate_f32_i32) X(locate_f64_i32) \
     X(locate_f32_f32) X(locate_f64_f64)
 
-// The threads of these wait for each other and for other processes. Their `run` takes the block's shared memory.
-#define WAITING_PARTS(X) X(stream_messages) X(stream_collective)
+// The threads of these wait for each other, and for the host or other processes. Their `run` takes the block's shared memory.
+#define WAITING_PARTS(X) X(resident) X(stream_messages) X(stream_collective)
 
 #ifdef ON_GPU
 #define JOIN(a, b) a##b
 #define ENTRY(part) JOIN(rankwire_, part)
+#define WAITS_resident 1
 #define WAITS_stream_messages 1
 #define WAITS_stream_collective 1
 #define WAITS(part) JOIN(WAITS_, part)
@@ -21,24 +22,16 @@
 #if !WAITS(PART)
 extern "C" __attribute__((global)) void ENTRY(PART)(const PART arguments) { arguments.run(); }
 #else
-// Two blocks must fit on a multiprocessor, since the ranks that share a GPU count on that.
+// The ranks that share a GPU count on so many blocks fitting on a multiprocessor.
 #ifdef __NVPTX__
-#define BOUNDS launch_bounds(512, 2)
+#define BOUNDS launch_bounds(PART::THREADS, 1024 / PART::THREADS)
 #else
-#define BOUNDS amdgpu_flat_work_group_size(64, 512)
+#define BOUNDS amdgpu_flat_work_group_size(64, PART::THREADS)
 #endif
-struct Arguments {
-    u64 words[sizeof(PART) / 8];
-};
-
-// The arguments go to shared memory. The compiler would otherwise give every thread a copy, to index their arrays.
-extern "C" __attribute__((global, BOUNDS)) void ENTRY(PART)(const Arguments arguments) {
-    static __attribute__((shared)) PART part;
+// A choice between two pointers into the arguments would give every thread a copy of them all. A test looks for that.
+extern "C" __attribute__((global, BOUNDS)) void ENTRY(PART)(const PART arguments) {
     static __attribute__((shared)) PART::Shared shared;
-    typedef u64 __attribute__((may_alias)) Word;
-    EACH_IN_BLOCK(i, sizeof(PART) / 8) ((Word *)&part)[i] = arguments.words[i];
-    barrier();
-    part.run(shared);
+    arguments.run(shared);
 }
 #endif
 #endif

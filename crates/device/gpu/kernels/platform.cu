@@ -47,6 +47,7 @@ DEVICE u32 grid_row() { return __builtin_amdgcn_workgroup_id_y(); }
 template <class T> DEVICE T load_read_only(const T *from) { return *(const __attribute__((address_space(4))) T *)(u64)from; }
 #endif
 
+DEVICE u64 atomic_exchange(u64 address, u64 value) { return __atomic_exchange_n(at<u64>(address), value, __ATOMIC_RELAXED); }
 DEVICE u64 atomic_add(u64 address, u64 value) { return __atomic_fetch_add(at<u64>(address), value, __ATOMIC_RELAXED); }
 #endif
 
@@ -64,6 +65,8 @@ DEVICE u64 divide_up(u64 number, u64 unit) { return (number + unit - 1) / unit; 
 #define EACH_IN_BLOCK(index, count) _Pragma("nounroll") for (u32 index = thread_in_block(); index < (count); index += block_size())
 #define LOOP _Pragma("nounroll") for
 #define UNROLLED _Pragma("unroll") for
+
+typedef u64 __attribute__((may_alias)) Word;
 
 // The widest access that a thread can make.
 typedef u32 Wide __attribute__((vector_size(16)));

@@ -2,7 +2,7 @@
 
 enum Op { MAX, MIN, SUM, PROD, LAND, BAND, LOR, BOR, LXOR, BXOR, MINLOC, MAXLOC };
 
-#define LANES(result) \
+#define EACH_ELEMENT(result) \
     UNROLLED (int i = 0; i < N; i++) { \
         const Element a = left[i], b = right[i]; \
         left[i] = result; \
@@ -16,16 +16,16 @@ template <class T, class Arithmetic> struct Integer {
     template <int N> static DEVICE void combine(u32 op, bool is_signed, T *left, const T *right) {
         const T flip = T(is_signed) << (8 * sizeof(T) - 1);
         switch (op) {
-        case MAX: LANES(T(b ^ flip) > T(a ^ flip) ? b : a);
-        case MIN: LANES(T(b ^ flip) < T(a ^ flip) ? b : a);
-        case SUM: LANES(a + b);
-        case PROD: LANES(Arithmetic(a) * b);
-        case LAND: LANES((a != 0) & (b != 0));
-        case LOR: LANES((a | b) != 0);
-        case LXOR: LANES((a != 0) ^ (b != 0));
-        case BAND: LANES(a & b);
-        case BOR: LANES(a | b);
-        default: LANES(a ^ b);
+        case MAX: EACH_ELEMENT(T(b ^ flip) > T(a ^ flip) ? b : a);
+        case MIN: EACH_ELEMENT(T(b ^ flip) < T(a ^ flip) ? b : a);
+        case SUM: EACH_ELEMENT(a + b);
+        case PROD: EACH_ELEMENT(Arithmetic(a) * b);
+        case LAND: EACH_ELEMENT((a != 0) & (b != 0));
+        case LOR: EACH_ELEMENT((a | b) != 0);
+        case LXOR: EACH_ELEMENT((a != 0) ^ (b != 0));
+        case BAND: EACH_ELEMENT(a & b);
+        case BOR: EACH_ELEMENT(a | b);
+        default: EACH_ELEMENT(a ^ b);
         }
     }
     static DEVICE T finish(T result) { return result; }
@@ -72,10 +72,10 @@ template <class F> struct Real {
 
     template <int N> static DEVICE void combine(u32 op, bool, Element *left, const Element *right) {
         switch (op) {
-        case MAX: LANES(F::widen(b) > F::widen(a) ? b : a);
-        case MIN: LANES(F::widen(b) < F::widen(a) ? b : a);
-        case SUM: LANES(F::narrow(F::widen(a) + F::widen(b)));
-        default: LANES(F::narrow(F::widen(a) * F::widen(b)));
+        case MAX: EACH_ELEMENT(F::widen(b) > F::widen(a) ? b : a);
+        case MIN: EACH_ELEMENT(F::widen(b) < F::widen(a) ? b : a);
+        case SUM: EACH_ELEMENT(F::narrow(F::widen(a) + F::widen(b)));
+        default: EACH_ELEMENT(F::narrow(F::widen(a) * F::widen(b)));
         }
     }
     static DEVICE Element finish(Element result) { return F::canonical(result); }

@@ -5,7 +5,7 @@
 // atomic operation crosses a link.
 
 enum : u32 { MAX_PEERS = 16, MAX_CHANNELS = 128, MAX_TRANSFERS = 128, SAVED_STATES = 16 << 10 };
-enum : u32 { ENVELOPES = 15, EAGER_BYTES = 32 << 10, RING_SLOTS = 2, WINDOW_BYTES = 256 << 10 };
+enum : u32 { LANES = 17, MAX_LANES = 64, EAGER_BYTES = 32 << 10, RING_SLOTS = 2, WINDOW_BYTES = 256 << 10 };
 
 // Offsets in a control block. Only the host writes those before REQUEST.
 namespace control {
@@ -20,24 +20,26 @@ enum : u64 {
     REQUEST = 512,  // Its number, kind and job, and argument.
     FINISHED = 576,
     FAILURE = 584,
-    WINDOWS = 4096,
+    ADDRESSES = 4096,  // For each allocation that this rank sends from, and each peer: where that has mapped it.
+    LANE_FLAGS = 16384,  // A copy of FLAGS for each lane. Reads of one host address by several blocks take turns.
+    WINDOWS = LANE_FLAGS + MAX_LANES * 128,
 };
 enum : u64 { OWNER_DIED = 1 << 30 };
-enum : u64 { HAS_PLAIN_CALLS = 1, STOP = 2, ONE_WILDCARD = 4 };
+enum : u64 { HAS_PLAIN_CALLS = 1, STOP = 2, PROXY_HAS_MESSAGES = 4, ONE_WILDCARD = 8 };
 enum : u64 { STOPPED = 1, DISAGREES = 2 };
 }  // namespace control
 
-// Offsets in an area. Other ranks write those from MAILBOXES to SAVED, and from EAGER on.
+// Offsets in an area. Other ranks write in those from MAILBOXES to SAVED, and from EAGER on.
 namespace area {
 enum : u64 {
     BLOCKS_ENDED = 0,
-    NO_MORE_COMMANDS = 8,
-    LAST_OFFER = 128,
-    LAST_REPLY = 256,
+    ABORTED = 8,
+    RING_LOCKS = 128,
     STEPS = 1024,
-    COMMANDS = 4096,  // For each transfer: its length, its flow, and how many channels have finished it.
+    LANE_WORDS = 2048,
+    TRANSFERS = 4096,
     MAILBOXES = 8192,
-    FLAGS = 16384,
+    FLAGS = MAILBOXES + MAX_PEERS * LANES * 64,
     SAVED = FLAGS + MAX_PEERS * MAX_CHANNELS * 128,
     EAGER = SAVED + SAVED_STATES * 16,
 };
@@ -55,8 +57,9 @@ struct Group {
     DEVICE void fence() const { is_one_gpu ? fence_gpu() : fence_system(); }
 
     // Each of these is an offset in the area of the rank that reads, and `writer` is the other rank.
+    DEVICE u64 mailbox(u32 writer, u32 lane) const { return area::MAILBOXES + (writer * LANES + lane) * 64; }
     DEVICE u64 flag(u32 writer, u32 channel, area::Flag kind) const { return area::FLAGS + (writer * MAX_CHANNELS + channel) * 128 + kind; }
-    DEVICE u64 eager(u32 writer, u32 envelope) const { return area::EAGER + (writer * ENVELOPES + envelope) * EAGER_BYTES; }
+    DEVICE u64 eager(u32 writer, u32 lane) const { return area::EAGER + (writer * LANES + lane) * EAGER_BYTES; }
     DEVICE u64 ring(u32 writer, u32 channel, u32 slot) const { return eager(peers, 0) + ((writer * channels + channel) * RING_SLOTS + slot) * chunk; }
     DEVICE u64 inbox(u32 reader, u32 writer, u32 channel, u32 slot) const {
         return ring(peers, 0, 0) + (((writer - (writer > reader)) * channels + channel) * 4 + slot) * chunk;
@@ -70,34 +73,7 @@ struct Group {
 
     DEVICE void fail(u64 cause, u32 peer) const { store(own_control + control::FAILURE, cause | peer << 8); }
 
-    // One thread of each block calls it last of all. True for the last block.
-    DEVICE bool end_block() const {
-        if (block_count() > 1) {
-            if (atomic_add(own_area + area::BLOCKS_ENDED, 1) + 1 < block_count()) return false;
-            store(own_area + area::BLOCKS_ENDED, 0);
-        }
+    DEVICE void report_end() const {
         if (launch) store(own_control + control::FINISHED, launch);
-        return true;
     }
 };
-
-// Several loads are in flight before the first store. Gives the number of bytes done.
-template <class T, int DEPTH> DEVICE u32 copy_units(u64 to, u64 from, u32 len, u32 thread, u32 threads) {
-    const u32 whole = len / sizeof(T) * sizeof(T), stride = threads * sizeof(T);
-    LOOP (u32 start = thread * sizeof(T); start < whole; start += DEPTH * stride) {
-        T values[DEPTH] = {};
-        UNROLLED (int k = 0; k < DEPTH; k++)
-            if (start + k * stride < whole) values[k] = load<T>(from + start + k * stride);
-        UNROLLED (int k = 0; k < DEPTH; k++)
-            if (start + k * stride < whole) *at<T>(to + start + k * stride) = values[k];
-    }
-    return whole;
-}
-
-// A copy by `threads` threads, of which this is number `thread`.
-DEVICE void copy_among(u64 to, u64 from, u32 len, u32 thread, u32 threads) {
-    u32 done = 0;
-    if ((to | from) % 16 == 0) done = copy_units<Wide, 4>(to, from, len, thread, threads);
-    else if ((to | from) % 4 == 0) done = copy_units<u32, 8>(to, from, len, thread, threads);
-    if (done < len) copy_units<u8, 4>(to + done, from + done, len - done, thread, threads);
-}

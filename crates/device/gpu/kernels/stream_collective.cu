@@ -4,54 +4,6 @@
 // copies or folds what came. A fold's result can go on to other ranks with the next step. Inboxes alternate between
 // two slots. A rank flags a step only after it has emptied the one before, so a slot is free whenever its turn comes.
 
-template <class Kind> DEVICE Wide combine_as(u32 op, bool is_signed, Wide a, Wide b) {
-    enum { N = sizeof(Wide) / sizeof(typename Kind::Element) };
-    struct Lanes {
-        typename Kind::Element of[N];
-    } left = bits<Lanes>(a), right = bits<Lanes>(b);
-    Kind::template combine<N>(op, is_signed, left.of, right.of);
-    UNROLLED (int i = 0; i < N; i++) left.of[i] = Kind::finish(left.of[i]);
-    return bits<Wide>(left);
-}
-
-// `how` is the element's kind, as src/gpus/reduce.rs numbers them, the operator, and whether integers are signed: a byte each.
-DEVICE Wide combine(u32 how, Wide a, Wide b) {
-    const u32 op = how >> 8 & 0xff;
-    const bool is_signed = how >> 16;
-    switch (how & 0xff) {
-    case 0: return combine_as<Integer<u8, u32>>(op, is_signed, a, b);
-    case 1: return combine_as<Integer<u16, u32>>(op, is_signed, a, b);
-    case 2: return combine_as<Integer<u32, u32>>(op, is_signed, a, b);
-    case 3: return combine_as<Integer<u64, u64>>(op, is_signed, a, b);
-    case 4: return combine_as<Real<Half>>(op, is_signed, a, b);
-    case 5: return combine_as<Real<Brain>>(op, is_signed, a, b);
-    case 6: return combine_as<Real<Single>>(op, is_signed, a, b);
-    case 7: return combine_as<Real<Double>>(op, is_signed, a, b);
-    case 8: return combine_as<Complex<Half>>(op, is_signed, a, b);
-    case 9: return combine_as<Complex<Single>>(op, is_signed, a, b);
-    case 10: return combine_as<Complex<Double>>(op, is_signed, a, b);
-    case 11: return combine_as<Pair<int, int>>(op, is_signed, a, b);
-    case 12: return combine_as<Pair<float, int>>(op, is_signed, a, b);
-    case 13: return combine_as<Pair<float, float>>(op, is_signed, a, b);
-    default: return combine_as<Pair<double, double>>(op, is_signed, a, b);
-    }
-}
-
-// For the first `len` of 16 bytes, at any alignment.
-OUTLINED Wide load_bytes(u64 address, u32 len) {
-    u64 low = 0, high = 0;
-    LOOP (u32 i = 0; i < len; i++) {
-        const u64 byte = u64(load<u8>(address + i)) << i % 8 * 8;
-        low |= i < 8 ? byte : 0, high |= i < 8 ? 0 : byte;
-    }
-    return Wide{u32(low), u32(low >> 32), u32(high), u32(high >> 32)};
-}
-
-OUTLINED void store_bytes(u64 address, u32 len, Wide value) {
-    const u64 low = value[0] | u64(value[1]) << 32, high = value[2] | u64(value[3]) << 32;
-    LOOP (u32 i = 0; i < len; i++) *at<u8>(address + i) = (i < 8 ? low : high) >> i % 8 * 8;
-}
-
 struct Range {
     u64 address, len;
 
@@ -67,14 +19,15 @@ struct stream_collective {
     u32 first_operand, operands;  // The ranks whose pieces are folded into `result`. With none, pieces are copied to `received`.
     u32 forwards;                 // Whether any rank forwards its result. Forwarded results go to `received`.
     u32 forward_to;               // A bit for each rank.
+    u32 team_bits, padding;       // There is a team of threads for each other rank, so that all links are busy at once.
     Range result, sent[MAX_PEERS], received[MAX_PEERS];
 
     struct Shared {
         u32 steps[MAX_PEERS];
-        u32 has_failed;
+        bool has_failed, needs_more;
     };
 
-    enum : u32 { PIECE = 0, RESULT = 2 };
+    enum : u32 { THREADS = 512, PIECE = 0, RESULT = 2 };
 
     DEVICE u64 outbox(u32 to, u32 slot) const { return group.areas[to] + group.inbox(to, group.me, block_index(), slot); }
     DEVICE u64 inbox(u32 from, u32 slot) const { return group.own_area + group.inbox(group.me, from, block_index(), slot); }
@@ -84,13 +37,14 @@ struct stream_collective {
 
     DEVICE void signal_and_wait(Shared &shared, u32 peer, u64 step) const {
         const u64 parity = step % 2 * 32;
-        const u64 expected = flag_value(step, peer - first_operand < operands ? result.len : forwards ? 0 : received[peer].len);
+        const u64 folded = result.len, copied = received[peer].len;
+        const u64 expected = flag_value(step, peer - first_operand < operands ? folded : forwards ? 0 : copied);
         group.fence();
         store(group.areas[peer] + group.flag(group.me, block_index(), area::STEP) + parity, flag_value(step, sent[peer].len) | steps);
         LOOP (u32 polls = 1;; polls++) {
             const u64 flag = load(group.own_area + group.flag(peer, block_index(), area::STEP) + parity);
             if (flag >> 24 == expected >> 24) {
-                shared.steps[peer] = flag & 0xffffff;
+                if ((shared.steps[peer] = flag & 0xffffff) > steps) shared.needs_more = true;
                 return;
             }
             const bool disagrees = flag >> 48 == expected >> 48;
@@ -103,68 +57,43 @@ struct stream_collective {
         }
     }
 
-    // The left fold in rank order. The loads of four operands are in flight at once.
+    // In rank order. The result goes to this rank's buffer, and to the inboxes of those that it is forwarded to.
     DEVICE void fold(u64 offset, u32 parity) const {
-        const u32 len = result.within(offset, piece), stride = 16 * block_size();
-        LOOP (u32 start = 16 * thread_in_block(); start < len; start += 2 * stride) {
-            Wide sums[2] = {};
-            LOOP (u32 first = 0; first < operands; first += 4) {
-                Wide values[4][2] = {};
-                UNROLLED (u32 k = 0; k < 4; k++) {
-                    if (first + k >= operands) break;
-                    const u32 rank = first_operand + first + k;
-                    const u64 from = rank == group.me ? sent[rank].address + offset : inbox(rank, PIECE + parity);
-                    UNROLLED (u32 u = 0, position = start; u < 2; u++, position += stride) {
-                        if (position >= len) break;
-                        const bool is_whole = rank != group.me || (from % 16 == 0 && len - position >= 16);
-                        values[k][u] = is_whole ? load<Wide>(from + position) : load_bytes(from + position, least(len - position, 16u));
-                    }
-                }
-                // Registers cannot be indexed, and unrolling would repeat `combine`, so the values move up instead.
-                LOOP (u32 k = first; k < least(operands, first + 4); k++)
-                    UNROLLED (u32 u = 0; u < 2; u++) {
-                        sums[u] = k ? combine(how, sums[u], values[0][u]) : values[0][u];
-                        values[0][u] = values[1][u], values[1][u] = values[2][u], values[2][u] = values[3][u];
-                    }
-            }
-            UNROLLED (u32 u = 0, position = start; u < 2; u++, position += stride) {
-                if (position >= len) break;
-                const u64 to = result.address + offset + position;
-                if (result.address && to % 16 == 0 && len - position >= 16) *at<Wide>(to) = sums[u];
-                else if (result.address) store_bytes(to, least(len - position, 16u), sums[u]);
-                LOOP (u32 rank = 0; forward_to >> rank; rank++)
-                    if (forward_to >> rank & 1) *at<Wide>(outbox(rank, RESULT + !parity) + position) = sums[u];
-            }
-        }
+        const auto input = [=](u32 k) { return first_operand + k == group.me ? sent[group.me].address + offset : inbox(first_operand + k, PIECE + parity); };
+        const auto output = [=](u32 k) { return !k ? (result.address ? result.address + offset : 0) : forward_to >> (k - 1) & 1 ? outbox(k - 1, RESULT + !parity) : 0; };
+        fold_among(Team::whole_block(), how, result.within(offset, piece), operands, input, forward_to ? 1 + group.peers : 1, output);
     }
 
     DEVICE void run(Shared &shared) const {
         const u64 counter = group.own_area + area::STEPS + 8 * block_index(), stride = u64(block_count()) * piece;
         u64 step = load(counter);
-        // The threads divide themselves among the other ranks, so that all links are busy at once.
-        const u32 threads = block_size() / (group.peers > 1 ? group.peers - 1 : 1), thread = thread_in_block() % threads;
-        const u32 distance = 1 + thread_in_block() / threads, peer = (group.me + distance) % group.peers;
-        const bool has_peer = distance < group.peers;
-        if (thread_in_block() == 0) shared.has_failed = false;
+        u32 number;
+        const Team team = Team::part_of_block(team_bits, number);
+        const u32 peer = number + (number >= group.me);
+        const bool has_peer = peer < group.peers;
+        if (thread_in_block() == 0) shared.has_failed = shared.needs_more = false;
         u32 all_steps = steps;
         LOOP (u32 i = 0; i < all_steps + forwards; i++) {
             const u64 offset = i * stride + block_index() * piece;
             const u32 parity = ++step % 2;
-            if (has_peer) copy_among(outbox(peer, PIECE + parity), sent[peer].address + offset, sent[peer].within(offset, piece), thread, threads);
+            if (has_peer) copy_among(team, outbox(peer, PIECE + parity), sent[peer].address + offset, sent[peer].within(offset, piece));
             barrier();
             if (thread_in_block() < group.peers && thread_in_block() != group.me) signal_and_wait(shared, thread_in_block(), step);
             barrier();
             if (shared.has_failed) break;
-            LOOP (u32 rank = 0; i == 0 && rank < group.peers; rank++)
+            LOOP (u32 rank = 0; i == 0 && shared.needs_more && rank < group.peers; rank++)
                 if (rank != group.me && shared.steps[rank] > all_steps) all_steps = shared.steps[rank];
-            if (has_peer && i >= forwards) {
+            if (has_peer && i >= forwards && received[peer].len) {
                 const u64 place = offset - forwards * stride, from = inbox(peer, (forwards ? RESULT : PIECE) + parity);
-                copy_among(received[peer].address + place, from, received[peer].within(place, piece), thread, threads);
+                copy_among(team, received[peer].address + place, from, received[peer].within(place, piece));
             }
             const Range own = received[group.me];
             if (operands) fold(offset, parity);
-            else if (own.len) copy_among(own.address + offset, sent[group.me].address + offset, own.within(offset, piece), thread_in_block(), block_size());
+            else if (own.len) copy_among(Team::whole_block(), own.address + offset, sent[group.me].address + offset, own.within(offset, piece));
         }
-        if (thread_in_block() == 0) store(counter, step), group.end_block();
+        if (thread_in_block() != 0) return;
+        store(counter, step);
+        if (!group.launch || (block_count() > 1 && atomic_add(group.own_area + area::BLOCKS_ENDED, 1) + 1 < block_count())) return;
+        store(group.own_area + area::BLOCKS_ENDED, 0), group.report_end();
     }
 };

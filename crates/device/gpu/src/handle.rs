@@ -49,6 +49,10 @@ impl Export {
         self.uuid
     }
 
+    pub fn allocation(&self) -> AllocationKey {
+        self.buffer.name()
+    }
+
     pub fn vendor(&self) -> Vendor {
         if self.vendor == Vendor::Cuda as u32 { Vendor::Cuda } else { Vendor::Rocm }
     }

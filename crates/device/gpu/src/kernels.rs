@@ -13,7 +13,14 @@ static SOURCE: &str = concat!(
     include_str!("../kernels/copy.cu"),
     include_str!("../kernels/reduce.cu"),
     include_str!("../kernels/measure.cu"),
+    include_str!("../kernels/team.cu"),
+    include_str!("../kernels/resident.cu"),
     include_str!("../kernels/stream.cu"),
+    include_str!("../kernels/stream_transfer.cu"),
+    include_str!("../kernels/stream_lane.cu"),
+    include_str!("../kernels/stream_channel.cu"),
+    include_str!("../kernels/stream_proxy.cu"),
+    include_str!("../kernels/stream_supervisor.cu"),
     include_str!("../kernels/stream_messages.cu"),
     include_str!("../kernels/stream_collective.cu"),
     include_str!("../kernels/entry.cu"),
@@ -31,7 +38,6 @@ macro_rules! kernels {
             pub const ALL: &[Kernel] = &[$(Self::$kernel),*];
 
             pub fn program(self) -> Program {
-
                 let (part, ptx) = match self {
                     $(Self::$kernel => ($part, include_str!(concat!("../kernels/ptx/", $part, ".ptx"))),)*
                 };
@@ -51,6 +57,7 @@ kernels! {
     TableLookup = "table_lookup",
     Repack = "repack",
     CopyMany = "copy_many",
+    Resident = "resident",
     /// rankwire-stream has the arguments of these two.
     StreamMessages = "stream_messages",
     StreamCollective = "stream_collective",
@@ -75,6 +82,11 @@ kernels! {
 }
 
 impl Kernel {
+    /// In a block of a kernel whose threads wait: its `THREADS`.
+    pub(crate) fn threads(self) -> u32 {
+        if self == Self::StreamMessages { 256 } else { 512 }
+    }
+
     /// Compiles the kernel for a device. Any grid covers all of its work.
     pub fn load(self, driver: &dyn Driver, context: Context) -> Result<(Module, Function)> {
         let program = self.program();

@@ -26,7 +26,6 @@ impl Locator {
         self.attention = if self.drivers.is_empty() { LoadWatch::after(&libraries) } else { LoadWatch::always() };
     }
 
-    #[inline(never)]
     pub fn is_on_host(&mut self, address: usize) -> bool {
         self.drivers().iter().all(|driver| driver.is_on_host(address))
     }

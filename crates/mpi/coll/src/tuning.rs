@@ -100,6 +100,11 @@ pub const AWAITED_BLOCK: u64 = 4 * KIB as u64;
 pub const HOST_PART: usize = 8 * MIB;
 /// From this size of its larger side, a call on a segment first asks whether all the buffers are on GPUs.
 pub const DEVICE_WORK: usize = 64 * KIB;
+/// Below it, ranks whose buffers are there propose the GPUs. If not all do, they stop until a call whose number is a
+/// multiple of this, so that they start again together.
+pub const PROPOSAL_PERIOD: u64 = 256;
+/// A send of this size from a GPU waits for its receive, so the root of a broadcast may wait for all too.
+pub const DEVICE_BROADCAST: usize = 8 * KIB + 1;
 /// Past this size, GPU memory that cannot be exported goes through our own. Up to it, two trips over the bus are
 /// faster than the two context switches.
 pub const DEVICE_STAGING: usize = 3 * MIB;

@@ -9,11 +9,13 @@ pub const SAVED_STATES: u16 = 16 << 10;
 pub const EAGER_BYTES: u64 = 32 << 10;
 pub const WINDOW_BYTES: u64 = 256 << 10;
 pub const LEAST_PIECE: u64 = 8 << 10;
-const ENVELOPES: usize = 15;
+pub const LANES: usize = 17;
+/// That one kernel can use.
+pub const MAX_LANES: usize = 64;
 const RING_SLOTS: usize = 2;
 const INBOX_SLOTS: usize = 4;
 /// The start of an area, which must be zero at first.
-pub const AREA_HEADER: usize = 16384 + MAX_PEERS * MAX_CHANNELS as usize * 128;
+pub const AREA_HEADER: usize = 8192 + MAX_PEERS * (LANES * 64 + MAX_CHANNELS as usize * 128);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -33,7 +35,7 @@ pub struct GroupArguments {
 impl GroupArguments {
     pub fn area_bytes(&self) -> usize {
         let (peers, slot) = (self.peers as usize, (self.channels * self.chunk) as usize);
-        let for_each_peer = ENVELOPES * EAGER_BYTES as usize + RING_SLOTS * slot;
+        let for_each_peer = LANES * EAGER_BYTES as usize + RING_SLOTS * slot;
         AREA_HEADER
             + 16 * usize::from(SAVED_STATES)
             + peers * for_each_peer
@@ -54,20 +56,24 @@ pub struct Transfer {
     pub peer: u8,
     /// 0 if the kernel moves no bytes, since the buffer is on the host.
     pub unit: u8,
-    pub flags: u32,
+    pub flags: u8,
+    pub lane: u8,
+    pub next: u8,
+    pub allocation: u8,
 }
 
 impl Transfer {
-    pub const SENDS: u32 = 1;
-    pub const AWAITED: u32 = 2;
-    pub const BY_PROXY: u32 = 4;
-    pub const STARTED: u32 = 8;
-    pub const KEEPS_STATE: u32 = 16;
-    pub const HAS_STATE: u32 = 32;
-    pub const REPORTS: u32 = 64;
-    pub const REPORTS_IF_SHORT: u32 = 128;
+    pub const NONE: u8 = u8::MAX;
+    pub const SENDS: u8 = 1;
+    pub const AWAITED: u8 = 2;
+    pub const BY_PROXY: u8 = 4;
+    pub const STARTED: u8 = 8;
+    pub const KEEPS_STATE: u8 = 16;
+    pub const HAS_STATE: u8 = 32;
+    pub const REPORTS: u8 = 64;
+    pub const REPORTS_IF_SHORT: u8 = 128;
 
-    pub fn is(&self, flags: u32) -> bool {
+    pub fn is(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
 }
@@ -77,10 +83,11 @@ impl Transfer {
 pub struct MessagesArguments {
     pub group: GroupArguments,
     pub count: u32,
-    pub destinations: u16,
-    pub sources: u16,
+    pub lanes: u16,
+    pub is_simple: u16,
     pub elsewhere: u64,
-    pub here: [Transfer; 8],
+    pub first_in_lane: [u8; MAX_LANES],
+    pub here: [Transfer; 12],
 }
 
 /// Consecutive bytes that the GPU can reach.
@@ -103,6 +110,8 @@ pub struct CollectiveArguments {
     pub operands: u32,
     pub forwards: u32,
     pub forward_to: u32,
+    pub team_bits: u32,
+    pub padding: u32,
     pub result: Run,
     pub sent: [Run; MAX_PEERS],
     pub received: [Run; MAX_PEERS],

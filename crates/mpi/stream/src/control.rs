@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
-use crate::abi::WINDOW_BYTES;
+use crate::abi::{MAX_LANES, WINDOW_BYTES};
 
 /// Each word's offset. The kernels know those that stream.cu lists.
 #[derive(Clone, Copy)]
@@ -23,17 +23,27 @@ pub enum Word {
     Completions = 400,
     /// What a stream waits for where ranks take turns on a GPU.
     AllComplete = 448,
+    /// Counts the other ranks' requests to map their allocations.
+    MappingsWanted = 456,
     Request = 512,
     Finished = 576,
     Failure = 584,
+    /// A row for each allocation that this rank sends from, with a word for each peer.
+    Addresses = 4096,
+    /// A row of words for each of those allocations.
+    Exports = 8192,
+    /// The flags that lanes need, once for each on a cache line of its own.
+    LaneFlags = 16384,
 }
 
 pub const HAS_PLAIN_CALLS: u64 = 1;
 pub const STOP: u64 = 2;
-pub const ONE_WILDCARD: u64 = 4;
+/// The proxy may have messages or receives that concern a rank of this node.
+pub const PROXY_HAS_MESSAGES: u64 = 4;
+pub const ONE_WILDCARD: u64 = 8;
 pub const DISAGREES: u64 = 2;
 const OWNER_DIED: u64 = 1 << 30;
-const WINDOWS: usize = 4096;
+const WINDOWS: usize = Word::LaneFlags as usize + 128 * MAX_LANES;
 pub const CONTROL_BYTES: u64 = WINDOWS as u64 + 2 * WINDOW_BYTES;
 
 #[derive(Clone, Copy)]
@@ -73,7 +83,17 @@ impl Control {
     }
 
     pub fn set_flag(self, flag: u64) {
-        self.word(Word::Flags).fetch_or(flag, SeqCst);
+        if self.get(Word::Flags) & flag == 0 {
+            self.copies_of_flags().for_each(|flags| _ = flags.fetch_or(flag, SeqCst));
+        }
+    }
+
+    pub fn clear_flag(self, flag: u64) {
+        self.copies_of_flags().for_each(|flags| _ = flags.fetch_and(!flag, SeqCst));
+    }
+
+    fn copies_of_flags(self) -> impl Iterator<Item = &'static AtomicU64> {
+        (0..MAX_LANES).map(move |lane| self.element(Word::LaneFlags, 16 * lane)).chain([self.word(Word::Flags)])
     }
 
     pub fn clear(self) {
@@ -87,6 +107,18 @@ impl Control {
 
     pub fn has_request(self) -> bool {
         self.get(Word::Request) != self.get(Word::Answered)
+    }
+
+    /// Whether the proxy's receives from these ranks are complete, and theirs have taken all that it has sent.
+    pub fn has_no_messages_with(self, members: &[Self]) -> bool {
+        let Some(me) = members.iter().position(|member| member.start == self.start) else { return true };
+        self.get(Word::Flags) < ONE_WILDCARD
+            && members.iter().enumerate().all(|(peer, theirs)| {
+                let [sent, taken, own] =
+                    [(self, Word::Sent, peer), (*theirs, Word::Receives, me), (self, Word::Receives, peer)]
+                        .map(|(control, word, index)| control.element(word, index).load(Acquire));
+                sent as u32 == taken as u32 && (own >> 32) as u32 == own as u32
+            })
     }
 
     pub fn has_died(self) -> bool {

@@ -81,6 +81,10 @@ pub struct Group {
     pub takes_turns: bool,
     /// Whether any of the node's ranks does.
     pub any_takes_turns: bool,
+    /// This communicator's share of them, on which twice as many blocks of the message kernel fit.
+    pub multiprocessors: u32,
+    /// A bit for each other member on this rank's GPU.
+    pub on_same_gpu: u32,
     area: Option<Scratch>,
     _mappings: Vec<Imported>,
     address: SharedAddress,
@@ -165,6 +169,8 @@ impl Group {
             members: Vec::new(),
             takes_turns: false,
             any_takes_turns: false,
+            multiprocessors: 0,
+            on_same_gpu: 0,
             area: None,
             _mappings: Vec::new(),
             address,
@@ -201,6 +207,9 @@ impl Group {
             return Err("ranks take turns on a GPU, which `mpirun --mps` ends".into());
         }
         let (peers, is_one_gpu) = (local.len() as u32, sharers(&local[me].1) as usize == local.len());
+        let is_on_same_gpu = |&other: &usize| other != me && local[other].1.gpu == local[me].1.gpu;
+        self.on_same_gpu = (0..local.len()).filter(is_on_same_gpu).map(|other| 1 << other).sum();
+        self.multiprocessors = local[me].1.multiprocessors / sharers(&local[me].1);
         let most = if is_one_gpu { MAX_CHANNELS } else { CHANNELS_BETWEEN_GPUS };
         let channels =
             local.iter().map(|(_, member)| member.multiprocessors / sharers(member)).min().unwrap_or(1).clamp(1, most);

@@ -15,7 +15,7 @@ use rankwire_engine::{
 };
 
 use crate::abi::WINDOW_BYTES;
-use crate::control::{ONE_WILDCARD, STOP, Word};
+use crate::control::{ONE_WILDCARD, PROXY_HAS_MESSAGES, STOP, Word};
 use crate::group::Group;
 
 /// Takes a receive's status, before the stream goes on. A graph calls it at each replay.
@@ -220,7 +220,11 @@ impl Jobs {
         match job.action {
             Action::Message(message) => {
                 let request = message.start(engine, &self.context, job.host_buffer()?.clone(), Mode::Standard)?;
-                match (message, message.rank().map(|rank| self.group.peer_index(rank))) {
+                let peer = message.rank().map(|rank| self.group.peer_index(rank));
+                if peer != Some(None) {
+                    control.set_flag(PROXY_HAS_MESSAGES);
+                }
+                match (message, peer) {
                     (Message::Send(..), Some(Some(peer))) => {
                         _ = control.element(Word::Sent, peer).fetch_add(1, Release)
                     }

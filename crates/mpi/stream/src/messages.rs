@@ -9,8 +9,10 @@ use std::collections::HashMap;
 
 use rankwire_engine::{Buffer, Engine, Error, ErrorClass, Result, Status, Tag};
 
-use crate::abi::{MAX_TRANSFERS, SAVED_STATES, Transfer};
+use crate::abi::{EAGER_BYTES, MAX_TRANSFERS, SAVED_STATES, Transfer};
 use crate::jobs::{Action, Job, Message, StatusSink};
+use crate::lanes;
+use crate::mappings::Mappings;
 use crate::queue::Queue;
 
 pub struct Pending {
@@ -26,6 +28,7 @@ pub struct Messages {
     pub pending: RefCell<Vec<Pending>>,
     /// By job.
     flushed: RefCell<HashMap<u32, Pending>>,
+    mappings: Mappings,
     /// Graphs have places of their own, since a replay may come while other messages are pending.
     places: [RefCell<Places>; 2],
 }
@@ -60,13 +63,13 @@ impl Messages {
         let job = Job::new(Action::Message(message), buffer.clone(), !sends && !buffer.is_on_host());
         let mut transfer = queue.transfer(engine, job, &buffer, if sends { Transfer::SENDS } else { 0 })?;
         transfer.tag = tag.0;
-        match message
-            .rank()
-            .and_then(|rank| queue.group().peer_index(rank))
-            .filter(|_| !buffer.is_on_host() || buffer.is_empty())
-        {
-            Some(peer) => transfer.peer = peer as u8,
+        let is_for_kernels = tag.0 >= 0 && (!buffer.is_on_host() || buffer.is_empty());
+        match message.rank().and_then(|rank| queue.group().peer_index(rank)).filter(|_| is_for_kernels) {
+            Some(peer) => (transfer.peer, transfer.lane) = (peer as u8, lanes::of_tag(tag)),
             None => transfer.flags |= Transfer::BY_PROXY,
+        }
+        if transfer.len > EAGER_BYTES && !transfer.is(Transfer::BY_PROXY) {
+            self.mappings.prepare(engine, queue, &mut transfer, is_captured);
         }
         self.pending.borrow_mut().push(Pending { message, buffer, transfer, is_captured });
         Ok(transfer.job)
@@ -123,7 +126,7 @@ impl Messages {
             sink.into_iter().for_each(|sink| pending.expect_status(queue, sink));
         }
         // One kernel takes only so many, so the rest of the messages must be under way before it waits.
-        if all.len() > MAX_TRANSFERS {
+        if all.len() > MAX_TRANSFERS || !lanes::fit(queue.group(), all.iter().map(|pending| &pending.transfer)) {
             all.iter_mut().for_each(|pending| pending.transfer.flags |= Transfer::BY_PROXY);
         }
         self.launch(engine, queue, all, is_captured)

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rankwire_engine::{Call, Error, ErrorClass, GlobalLock, Result, Waker};
 use rankwire_gpu::{StreamStatus, Waiting};
 
-use crate::control::{Control, DISAGREES, STOP, Word};
+use crate::control::{Control, DISAGREES, PROXY_HAS_MESSAGES, STOP, Word};
 use crate::jobs::Jobs;
 
 /// After a request, the next is likely to come within this time.
@@ -168,6 +168,9 @@ fn await_work(
         if has_failed || death_seen_at.is_some_and(|seen_at| seen_at.elapsed() > LAUNCHERS_TURN) {
             control.set_flag(STOP);
             control.set(Word::AllComplete, 1);
+        }
+        if control.get(Word::Flags) & PROXY_HAS_MESSAGES != 0 && control.has_no_messages_with(others) {
+            control.clear_flag(PROXY_HAS_MESSAGES);
         }
         let last = launches.last.load(SeqCst);
         if last != seen.0 {

@@ -11,10 +11,11 @@ use bytemuck::{Pod, Zeroable};
 use rankwire_engine::{Buffer, Call, Engine, Error, ErrorClass, Place, Result};
 use rankwire_gpu::{Kernel, ProgramStream};
 
-use crate::abi::{EAGER_BYTES, GroupArguments, LEAST_PIECE, MAX_TRANSFERS, MessagesArguments, Transfer};
+use crate::abi::{GroupArguments, MAX_TRANSFERS, MessagesArguments, Transfer};
 use crate::control::Word;
 use crate::group::Group;
 use crate::jobs::{Action, Job, Jobs};
+use crate::lanes;
 use crate::proxy::{Launches, Proxy};
 
 const KEPT_LAYOUTS: usize = 32;
@@ -99,32 +100,23 @@ impl Queue {
     /// One kernel for at most [`MAX_TRANSFERS`] transfers, at least one.
     pub fn launch_transfers(&self, engine: &mut Engine, transfers: &[Transfer], is_captured: bool) -> Result<()> {
         let mut arguments = MessagesArguments { count: transfers.len() as u32, ..Zeroable::zeroed() };
-        match arguments.here.get_mut(..transfers.len()) {
-            Some(here) => here.copy_from_slice(transfers),
-            None => {
-                let block = self.pinned_copy(engine, bytemuck::cast_slice(transfers))?;
-                arguments.elsewhere = block.address as u64;
-                self.jobs().get(transfers[0].job).kept.borrow_mut().push(block);
-            }
+        let fits = transfers.len() <= arguments.here.len();
+        let mut elsewhere = if fits { Vec::new() } else { transfers.to_vec() };
+        let copy = if fits { &mut arguments.here[..transfers.len()] } else { &mut elsewhere[..] };
+        copy.copy_from_slice(transfers);
+        arguments.lanes = lanes::link(copy, &mut arguments.first_in_lane);
+        let simple_flags = |transfer: &Transfer| transfer.flags & !(Transfer::SENDS | Transfer::REPORTS_IF_SHORT);
+        arguments.is_simple = transfers.iter().all(|transfer| simple_flags(transfer) == Transfer::AWAITED).into();
+        if !fits {
+            let block = self.pinned_copy(engine, bytemuck::cast_slice(&elsewhere))?;
+            arguments.elsewhere = block.address as u64;
+            self.jobs().get(transfers[0].job).kept.borrow_mut().push(block);
         }
-        let mut longest = 0;
-        for transfer in transfers {
-            if transfer.is(Transfer::BY_PROXY) {
-                self.thread.unpark();
-            } else {
-                *if transfer.is(Transfer::SENDS) { &mut arguments.destinations } else { &mut arguments.sources } |=
-                    1 << transfer.peer;
-                longest = transfer.len.max(longest);
-            }
+        if transfers.iter().any(|transfer| transfer.is(Transfer::BY_PROXY)) {
+            self.thread.unpark();
         }
-        let channels = if longest > EAGER_BYTES {
-            longest.div_ceil(LEAST_PIECE).min(self.group().arguments.channels.into())
-        } else {
-            0
-        };
-        self.launch(engine, (Kernel::StreamMessages, 1 + channels as u32), is_captured, &mut arguments, |it| {
-            &mut it.group
-        })
+        let blocks = 1 + u32::from(arguments.lanes) + lanes::channels(self.group(), transfers.iter());
+        self.launch(engine, (Kernel::StreamMessages, blocks), is_captured, &mut arguments, |it| &mut it.group)
     }
 
     /// For any number of transfers that all go by the proxy. Those that are not `STARTED` start, and then the stream
@@ -162,7 +154,7 @@ impl Queue {
     }
 
     /// Adds the job, and describes the buffer that its kernel is to read or write. It moves no bytes of a host buffer.
-    pub fn transfer(&self, engine: &mut Engine, job: Job, buffer: &Buffer, flags: u32) -> Result<Transfer> {
+    pub fn transfer(&self, engine: &mut Engine, job: Job, buffer: &Buffer, flags: u8) -> Result<Transfer> {
         let (span, layout) = (buffer.span(0), self.layout_of(engine, buffer)?);
         let (address, unit) = (span.address as u64, if buffer.is_on_host() { 0 } else { span.unit() as u8 });
         let layout_address = layout.as_ref().map_or(0, |block| block.address as u64);
@@ -176,6 +168,7 @@ impl Queue {
             job,
             unit,
             flags,
+            allocation: Transfer::NONE,
             ..Zeroable::zeroed()
         })
     }

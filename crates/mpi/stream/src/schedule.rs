@@ -40,7 +40,8 @@ pub fn schedule(
     let (input, output) = (inputs.first().copied().unwrap_or_default(), outputs.first().copied().unwrap_or_default());
     let (len, everyone) = (input.len.max(output.len), (1 << peers) - 1);
     let longest_of = |runs: &[Run]| runs.iter().map(|run| run.len).max().unwrap_or(0);
-    let mut plan = CollectiveArguments { how, ..Zeroable::zeroed() };
+    let mut plan =
+        CollectiveArguments { how, team_bits: (peers - 1).next_power_of_two().ilog2(), ..Zeroable::zeroed() };
     let whole = if peers == 2 { WHOLE_FOLD_OF_TWO } else { WHOLE_FOLD };
     let is_short = peers == 1 || len * peers as u64 <= whole;
     // The longest run at any rank, if that is known.

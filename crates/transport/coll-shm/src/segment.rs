@@ -152,6 +152,11 @@ impl Segment {
         signature.length().or((Signature::new(signature.kind(), shown) == signature).then_some(shown))
     }
 
+    /// For a call that has made no post yet, or makes no more.
+    pub fn replace_signature(&mut self, signature: Signature) -> Signature {
+        std::mem::replace(&mut self.signature, signature)
+    }
+
     pub fn signature(&self) -> Signature {
         self.signature
     }

@@ -11,8 +11,10 @@ const PRIME: usize = EXACT - 19;
 
 impl Signature {
     pub const KIND_BITS: u32 = 24;
-    /// Of a member that will not make this call on the segment. No other signature has its kind.
+    /// Of a member that will not make this call on the segment. No call has its kind.
     pub const DECLINED: Signature = Signature::new((1 << Self::KIND_BITS) - 1, 0);
+    /// Of one that proposes another way, and declines unless all do.
+    pub const PROPOSAL: Signature = Signature::new(Self::DECLINED.kind(), 1);
 
     #[inline(always)]
     pub const fn new(kind: u32, len: usize) -> Signature {
@@ -22,7 +24,7 @@ impl Signature {
     }
 
     #[inline(always)]
-    pub fn kind(self) -> u32 {
+    pub const fn kind(self) -> u32 {
         (self.0 >> LENGTH_BITS) as u32
     }
 

@@ -1,7 +1,8 @@
 //! What we keep on one device between its first use and its reset.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use crate::capability::Capability;
 use crate::context::guard::ContextGuard;
@@ -10,6 +11,7 @@ use crate::context::order::Order;
 use crate::context::pool::{Pinned, Pool, Scratch, Source};
 use crate::context::process::ProcessState;
 use crate::context::streams::{CopyStreams, WorkToken};
+use crate::copy::resident::Resident;
 use crate::driver::{Attribute, Context, Driver, IpcHandle, Rows, Stream, Vendor};
 use crate::error::Result;
 use crate::handle::Region;
@@ -32,8 +34,9 @@ pub struct Exports {
 }
 
 pub struct Gpu {
-    /// First, so that work has ended before anything that it uses is freed.
+    /// These two first, so that work has ended before anything that it uses is freed.
     pub streams: CopyStreams,
+    pub resident: Option<Resident>,
     pub coalesced: [Coalesced; 2],
     pub kernels: Kernels,
     pub order: Order,
@@ -69,6 +72,7 @@ impl Gpu {
         let pool = |source| Pool::new(source, guard.clone(), process.clone());
         Ok(Self {
             streams: CopyStreams::new(device, guard.clone(), process.clone())?,
+            resident: None,
             coalesced: Default::default(),
             kernels: Kernels::new(guard.clone()),
             order: Order::new(guard.clone()),

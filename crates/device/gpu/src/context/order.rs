@@ -3,8 +3,10 @@
 //! A busy default stream gives a [`Fence`], which the caller polls. Nothing is made to wait on our own streams, so
 //! a fence holds back only the operation that asked for it.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
+
+use foldhash::HashSet;
 
 use crate::context::guard::ContextGuard;
 use crate::driver::{Event, Stream, Vendor};
@@ -58,6 +60,12 @@ impl Order {
     }
 
     pub fn has_passed(&mut self, number: u64) -> Result<bool> {
+        // An answer of yes is slow, so one is made to do for all.
+        if let Some(&(_, newest)) = self.pending.back().filter(|_| self.pending.len() > 1)
+            && self.guard.driver.event_done(newest)?
+        {
+            self.spare.extend(self.pending.drain(..).map(|(_, event)| event));
+        }
         while let Some(&(_, event)) = self.pending.front().filter(|(oldest, _)| *oldest <= number) {
             if !self.guard.driver.event_done(event)? {
                 return Ok(false);

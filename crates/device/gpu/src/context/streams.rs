@@ -36,7 +36,7 @@ pub enum Direction {
 pub const DIRECTIONS: usize = 7;
 pub const PEER_DIRECTIONS: [Direction; 4] = [Direction::Peer0, Direction::Peer1, Direction::Peer2, Direction::Peer3];
 /// A kernel that faults gives no signal, so the driver is still asked this often.
-const BETWEEN_QUERIES: Duration = Duration::from_micros(100);
+pub const BETWEEN_QUERIES: Duration = Duration::from_micros(100);
 
 /// The word to which kernels write their numbers.
 struct SignalWord {
@@ -51,16 +51,21 @@ struct SignalWord {
 #[must_use]
 pub struct WorkToken {
     device: Option<Device>,
-    until: [u64; DIRECTIONS],
+    /// A number for each stream, and last one of the resident kernel's jobs.
+    until: [u64; DIRECTIONS + 1],
 }
 
 impl WorkToken {
     /// Work that has already finished.
-    pub const DONE: Self = Self { device: None, until: [0; DIRECTIONS] };
+    pub const DONE: Self = Self { device: None, until: [0; DIRECTIONS + 1] };
 
     #[inline]
     pub(crate) fn device(self) -> Option<Device> {
         self.device
+    }
+
+    pub(crate) fn resident_job(self) -> u64 {
+        self.until[DIRECTIONS]
     }
 
     pub(crate) fn includes(self, other: Self) -> bool {
@@ -177,7 +182,7 @@ impl CopyStreams {
     /// A token for whatever is next begun on the stream, which must happen before anyone polls it.
     pub fn promise(&mut self, direction: Direction) -> WorkToken {
         self.process.clock.update(|clock| clock + 1);
-        let mut until = [0; DIRECTIONS];
+        let mut until = [0; DIRECTIONS + 1];
         until[direction as usize] = self.process.clock.get();
         self.queues[direction as usize].promised = until[direction as usize];
         WorkToken { device: Some(self.device), until }
@@ -203,17 +208,23 @@ impl CopyStreams {
         }
     }
 
-    /// A token for all the work begun or promised so far.
-    pub fn all_work(&self) -> WorkToken {
-        WorkToken {
-            device: Some(self.device),
-            until: std::array::from_fn(|direction| self.queues.get(direction).map_or(0, |queue| queue.promised)),
-        }
+    /// A token for the resident kernel's jobs up to this number.
+    pub fn resident_token(&self, number: u64) -> WorkToken {
+        let mut token = WorkToken { device: Some(self.device), ..WorkToken::DONE };
+        token.until[DIRECTIONS] = number;
+        token
+    }
+
+    /// A token for those, and for all the work begun or promised so far.
+    pub fn all_work(&self, resident_job: u64) -> WorkToken {
+        let mut token = self.resident_token(resident_job);
+        token.until.iter_mut().zip(&self.queues).for_each(|(until, queue)| *until = queue.promised);
+        token
     }
 
     pub fn done(&mut self, token: WorkToken) -> Result<bool> {
-        for (direction, until) in token.until.into_iter().enumerate() {
-            if self.queues.get(direction).is_some_and(|queue| queue.finished < until) && !self.poll(direction, until)? {
+        for (direction, &until) in token.until[..self.queues.len()].iter().enumerate() {
+            if self.queues[direction].finished < until && !self.poll(direction, until)? {
                 return Ok(false);
             }
         }

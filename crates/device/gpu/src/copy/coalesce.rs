@@ -85,7 +85,8 @@ impl Gpu {
                 self.flush_coalesced(direction)?;
             }
         }
-        let done = self.streams.done(token)?;
+        let is_job_done = self.resident.as_mut().map_or(Ok(true), |resident| resident.done(token.resident_job()))?;
+        let done = is_job_done && self.streams.done(token)?;
         for direction in DIRECTIONS {
             if self.streams.is_idle(direction) {
                 self.flush_coalesced(direction)?;

@@ -9,6 +9,7 @@ use crate::capability::Capability;
 use crate::context::gpu::Gpu;
 use crate::context::pool::{Pinned, Scratch};
 use crate::context::streams::{DIRECTIONS, Direction, WorkToken};
+use crate::copy::resident::{Job, Jobs, Resident, SLOTS_BYTES};
 use crate::driver::{Function, Grid};
 use crate::error::Result;
 use crate::kernels::{CopyJob, CopyMany, End, Kernel, Repack, Signal, Words};
@@ -43,6 +44,7 @@ impl Gpu {
             self.note(Capability::Kernels, loaded.map(|_| "they loaded"));
             if self.function(Kernel::CopyMany).is_some() && kernel == Kernel::CopyMany {
                 self.prepare_signal();
+                self.resident = self.make_resident();
             }
         }
         self.kernels.loaded[kernel as usize].flatten().map(|(_, function)| function)
@@ -141,6 +143,35 @@ impl Gpu {
         }
     }
 
+    fn make_resident(&mut self) -> Option<Resident> {
+        let function = (!self.excludes_host).then(|| self.function(Kernel::Resident))??;
+        let slots = self.pinned(SLOTS_BYTES).ok().filter(Pinned::is_pinned)?;
+        Resident::new(function, slots, self.multiprocessors, self.process.clock.get(), self.guard.clone()).ok()
+    }
+
+    /// The resident kernel, if it can do jobs that read `bytes` without a switch of contexts.
+    pub fn resident_for(&mut self, bytes: u64) -> Option<&mut Resident> {
+        let is_usable = self.copies_by_kernel();
+        self.resident.as_mut().filter(|resident| is_usable && resident.can_take(bytes))
+    }
+
+    /// Gives jobs to the resident kernel if it is staying, or if they `must` go there. `None` if it has not taken them.
+    pub unsafe fn by_resident(
+        &mut self,
+        bytes: u64,
+        must: bool,
+        jobs: impl FnOnce(&Self) -> Option<Jobs>,
+    ) -> Result<Option<WorkToken>> {
+        let is_wanted = self.resident_for(bytes).is_some_and(|resident| resident.wants_work() || must);
+        let (Some(jobs), Some(resident)) = (is_wanted.then(|| jobs(self)).flatten(), &mut self.resident) else {
+            return Ok(None);
+        };
+        let clock = &self.process.clock;
+        // SAFETY: the caller keeps what the jobs name until the token is done.
+        unsafe { resident.add(jobs.into_iter().map(|job| job.numbered(clock.replace(clock.get() + 1) + 1))) }?;
+        Ok(Some(self.streams.resident_token(resident.issued)))
+    }
+
     /// The engines can do plain copies too, so their kernel is never worth a wait for the device. It is loaded only
     /// along with another, or when MPI starts.
     fn batch_function(&self, copies: usize) -> Option<Function> {
@@ -155,6 +186,11 @@ impl Gpu {
 
     /// Plain `(to, from, len)` copies within the device, in as few launches as will hold them.
     pub unsafe fn copy_together(&mut self, copies: &[(usize, usize, u64)]) -> Result<WorkToken> {
+        let jobs = |_: &Self| copies.iter().map(|&(to, from, len)| Job::new(len, 0, &[from], &[to])).collect();
+        // SAFETY: the caller keeps every range until the token is done.
+        if let Some(token) = unsafe { self.by_resident(copies.iter().map(|copy| copy.2).sum(), false, jobs) }? {
+            return Ok(token);
+        }
         let function = self.batch_function(copies.len());
         let (mut batch, mut token) = (Batch::new(), WorkToken::DONE);
         // SAFETY: the caller keeps every range until the token is done.

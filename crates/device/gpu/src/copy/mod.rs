@@ -1,4 +1,4 @@
-//! Copies on one device: by the copy engines, by kernels, coalesced, or staged through pinned memory.
+//! Copies on one device: by the copy engines, by kernels, by one that stays, coalesced, or staged through pinned memory.
 
 #[allow(unsafe_code)]
 pub mod coalesce;
@@ -6,5 +6,7 @@ pub mod coalesce;
 pub mod engine;
 #[allow(unsafe_code)]
 pub mod launch;
+#[allow(unsafe_code)]
+pub mod resident;
 #[allow(unsafe_code)]
 pub mod staging;

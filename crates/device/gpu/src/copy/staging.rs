@@ -8,6 +8,7 @@ use rankwire_datatype::Layout;
 use crate::context::gpu::Gpu;
 use crate::context::streams::{Direction, WorkToken};
 use crate::copy::engine::engine_is_fast;
+use crate::copy::resident::{Job, Jobs};
 use crate::driver::MemoryKind;
 use crate::error::Result;
 use crate::span::{Place, Span};
@@ -15,6 +16,8 @@ use crate::span::{Place, Span};
 const STAGE_LEN: u64 = 1 << 20;
 /// A longer copy waits for its own first stages, so that staging memory stays bounded.
 const STAGES_IN_FLIGHT: usize = 16;
+/// Past this, the copy engines cross the bus sooner.
+const LONGEST_BY_RESIDENT: u64 = 128 << 10;
 
 /// Runs `stage(owner, bytes done, length)` over `len` bytes. All its tokens are of one stream.
 pub fn in_stages<T>(
@@ -55,7 +58,7 @@ impl Gpu {
         // SAFETY: the caller keeps both spans; each block is kept until its copy has finished.
         unsafe {
             if let Some(pinned) = known_pinned.then_some(true).or_else(|| self.usable_as_it_is(from, to, len)) {
-                return self.cross(Direction::Upload, to, from.address, pinned, len);
+                return self.cross_directly(Direction::Upload, to, from.address, pinned, len);
             }
             in_stages(self, len, Self::wait, |gpu, done, len| {
                 let block = gpu.pinned(len as usize)?;
@@ -77,7 +80,7 @@ impl Gpu {
         // SAFETY: the caller keeps both spans until the token is done, which is after the unpacking.
         unsafe {
             if let Some(pinned) = known_pinned.then_some(true).or_else(|| self.usable_as_it_is(to, from, len)) {
-                return self.cross(Direction::Download, from, to.address, pinned, len);
+                return self.cross_directly(Direction::Download, from, to.address, pinned, len);
             }
             let layout = to.layout.map(|layout| Rc::new(Layout::clone(layout)));
             in_stages(self, len, Self::wait, |gpu, done, len| {
@@ -91,6 +94,28 @@ impl Gpu {
                 });
                 Ok(token)
             })
+        }
+    }
+
+    /// As `cross`, where nothing has to follow the copy in its stream.
+    unsafe fn cross_directly(
+        &mut self,
+        direction: Direction,
+        device: Span,
+        host: usize,
+        pinned: bool,
+        len: u64,
+    ) -> Result<WorkToken> {
+        let job = |gpu: &Self| {
+            let mut ends = [device.address, gpu.driver.mapped_address(gpu.guard.context, host).ok()?];
+            ends.rotate_left((direction == Direction::Upload).into());
+            Some(Jobs::from_iter([Job::new(len, 0, &ends[..1], &ends[1..])?]))
+        };
+        let is_short = pinned && device.layout.is_none() && len <= LONGEST_BY_RESIDENT;
+        // SAFETY: both ways touch only the device span and `len` bytes at `host`, which the caller keeps.
+        unsafe {
+            let taken = if is_short { self.by_resident(len, false, job)? } else { None };
+            taken.map_or_else(|| self.cross(direction, device, host, pinned, len), Ok)
         }
     }
 

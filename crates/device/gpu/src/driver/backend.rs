@@ -130,11 +130,19 @@ impl<D: Dialect> Backend<D> {
 
     /// Polls a stream or an event. This runs in every wait, so "not yet" must not cost an [`Error`].
     fn query(&self, with: &Call<unsafe extern "C" fn(usize) -> c_int>, context: Context, raw: usize) -> Result<bool> {
+        self.within(context, || self.query_here(with, raw))
+    }
+
+    fn query_here(&self, with: &Call<unsafe extern "C" fn(usize) -> c_int>, raw: usize) -> Result<bool> {
         // SAFETY: the handle came from this driver.
-        self.within(context, || match unsafe { call!(with, raw) } {
+        match unsafe { call!(with, raw) } {
             Status { code: Some(code::NOT_READY), .. } => Ok(false),
             status => self.dialect.check(status).map(|()| true),
-        })
+        }
+    }
+
+    fn captures_blocking_stream_here(&self) -> bool {
+        run!(self.capture_status(0, &mut 0)).is_err_and(|error| error.code() == Some(code::CAPTURE_IMPLICIT))
     }
 }
 
@@ -315,12 +323,19 @@ impl<D: Dialect> Driver for Backend<D> {
     }
 
     fn captures_blocking_stream(&self, context: Context) -> bool {
-        run!(context => self.capture_status(0, &mut 0)).is_err_and(|error| error.code() == Some(code::CAPTURE_IMPLICIT))
+        self.dialect.within(context, || Ok(self.captures_blocking_stream_here())) == Ok(true)
+    }
+
+    fn default_stream_is_idle(&self, context: Context) -> Result<bool> {
+        let (query, raw) = (&self.calls.query_stream, Stream::default_of(context).raw);
+        self.within(context, || Ok(!self.captures_blocking_stream_here() && self.query_here(query, raw)?))
     }
 
     fn is_capturing(&self, stream: Stream) -> bool {
         let mut status = 0;
-        run!(stream.context => self.capture_status(stream.raw, &raw mut status)).is_ok() && status != 0
+        // Every capture mode allows this call.
+        self.dialect.within(stream.context, || run!(self.capture_status(stream.raw, &raw mut status))).is_ok()
+            && status != 0
     }
 
     fn stream_done(&self, stream: Stream) -> Result<bool> {

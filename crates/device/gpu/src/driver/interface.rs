@@ -113,9 +113,7 @@ pub trait Driver: Send + Sync {
     fn stream_done(&self, stream: Stream) -> Result<bool>;
     /// Whether nothing is queued on the default stream, or on a stream that blocks on it. False during a capture of
     /// such a stream, which a query would invalidate.
-    fn default_stream_is_idle(&self, context: Context) -> Result<bool> {
-        Ok(!self.captures_blocking_stream(context) && self.stream_done(Stream::default_of(context))?)
-    }
+    fn default_stream_is_idle(&self, context: Context) -> Result<bool>;
     fn synchronize(&self, stream: Stream) -> Result<()>;
     /// Holds the stream until a word of pinned memory has reached `value`.
     unsafe fn wait_for_value(&self, stream: Stream, address: usize, value: u32) -> Result<()>;

@@ -1,6 +1,7 @@
 //! Chooses the way for a copy between any two spans.
 
 use rankwire_settings::Settings;
+use smallvec::SmallVec;
 
 use crate::context::streams::{Direction, PEER_DIRECTIONS, WorkToken};
 use crate::copy::staging::in_stages;
@@ -50,7 +51,7 @@ impl Gpus {
     /// # Safety
     /// As for [`copy`](Self::copy), and no copy writes what another reads or writes.
     pub unsafe fn copy_many(&mut self, copies: &[(Span, Span, u64)]) -> Result<WorkToken> {
-        let (mut all, mut together, mut home) = (WorkToken::DONE, Vec::new(), None);
+        let (mut all, mut together, mut home) = (WorkToken::DONE, SmallVec::<[_; 16]>::new(), None);
         for &(to, from, len) in copies.iter().filter(|copy| copy.2 > 0) {
             let (to, from) = (to.simplified(len), from.simplified(len));
             let plain = to.layout.is_none() && from.layout.is_none() && to.place == from.place;

@@ -55,7 +55,10 @@ impl Gpus {
         let len = span.end.checked_sub(span.start)?.try_into().ok()?;
         let can_share = |it: &Allocation| it.kind == MemoryKind::Device && it.covers(first, len);
         let (device, allocation) = self.device_allocation(first).filter(|(_, it)| can_share(it))?;
-        let (uuid, gpu) = (self.uuid(device), self.checked_gpu(device).ok()?);
+        // An allocation that has been exported before shows that there has been no reset since.
+        let is_known =
+            self.slot(device).gpu.as_ref().is_some_and(|gpu| gpu.exports.handles.contains_key(&allocation.id));
+        let (uuid, gpu) = (self.uuid(device), if is_known { self.gpu(device) } else { self.checked_gpu(device) }.ok()?);
         let (canary, seed) = gpu.exported_canary()?;
         let buffer = region(&allocation, gpu.handle(&allocation)?);
         let (driver, (sentinel, _)) = (gpu.driver, gpu.guard.canary().ok()?);

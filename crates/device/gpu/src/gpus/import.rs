@@ -11,7 +11,7 @@ use crate::context::streams::Direction;
 use crate::error::Result;
 use crate::gpus::state::Gpus;
 use crate::handle::Export;
-use crate::ipc::mappings::Imported;
+use crate::ipc::mappings::{Imported, Lease};
 use crate::ipc::probe::ordinal_of;
 use crate::span::Device;
 use crate::verify::{Refusal, Verdict, Verifier};
@@ -42,6 +42,15 @@ impl Gpus {
                 drop(self.gpu(onto).map(|gpu| gpu.note(Capability::Import, Err(refusal.to_string()))));
             }
         })
+    }
+
+    /// Maps the whole of a buffer's allocation, on the same GPU, for kernels that may run at any later time. The owner
+    /// may have freed it already. Only its canary is imported as a buffer is, so a failure costs and says nothing.
+    pub fn lease(&mut self, owner: u64, export: &Export, onto: Device) -> Option<Lease> {
+        let canary = Export { buffer: export.canary, address: export.canary.base, ..*export };
+        (export.uuid == self.uuid(onto)).then(|| self.import(owner, &canary, onto).ok())??;
+        let guard = self.gpu(onto).ok()?.guard.clone();
+        self.imports.cache.lease((owner, onto), &guard, &export.buffer)
     }
 
     pub(crate) fn open_canary(

@@ -1,10 +1,13 @@
 //! Says where an address is. This runs for every buffer of every call, so the driver is asked only when it must be.
 //!
-//! The driver's answers are never cached: a program may start CUDA, or free and allocate, at any time.
+//! The driver is asked every time, since a program may start CUDA, or free and allocate, at any time. But of a recent
+//! allocation it is asked only whether that still exists, which is several times quicker.
 
 use crate::driver::{Allocation, Context, Driver, MemoryKind};
 use crate::gpus::state::{Gpus, Slot};
 use crate::span::{Device, Place};
+
+const RECENT_ALLOCATIONS: usize = 8;
 
 impl Gpus {
     #[inline]
@@ -18,10 +21,19 @@ impl Gpus {
         self.locator.attention.fired()
     }
 
-    /// Whether [`locate`](Self::locate) would answer "host". It costs less where the answer is no.
+    /// True only if [`locate`](Self::locate) would answer "host", and nearly always then. It costs less otherwise.
     #[inline]
     pub fn is_on_host(&mut self, address: usize) -> bool {
-        !self.locator.attention.fired() || self.locator.is_on_host(address)
+        !self.locator.attention.fired() || self.asks_if_on_host(address)
+    }
+
+    #[inline(never)]
+    fn asks_if_on_host(&mut self, address: usize) -> bool {
+        self.find_recent(address).is_none() && self.locator.is_on_host(address)
+    }
+
+    fn find_recent(&self, address: usize) -> Option<usize> {
+        self.recent.iter().position(|(_, allocation)| allocation.covers(address, 1))
     }
 
     #[inline(never)]
@@ -32,12 +44,23 @@ impl Gpus {
     /// `None` for an address on the host.
     #[inline]
     pub(crate) fn device_allocation(&mut self, address: usize) -> Option<(Device, Allocation)> {
+        if let Some(index) = self.find_recent(address) {
+            let (device, allocation) = self.recent[index];
+            if self.slot(device).driver.still_has(&allocation) {
+                return Some((device, allocation));
+            }
+            self.recent.remove(index);
+        }
         let known = self.locator.drivers().iter().find_map(|&driver| Some((driver, driver.allocation(address)?)));
         let (driver, allocation) = known.filter(|(_, allocation)| allocation.kind != MemoryKind::Pinned)?;
         let device = match allocation.context {
             Some(context) => self.device_with(driver, context),
             None => self.primary_device(driver, allocation.ordinal),
         };
+        if allocation.kind == MemoryKind::Device && allocation.id != 0 {
+            self.recent.truncate(RECENT_ALLOCATIONS - 1);
+            self.recent.insert(0, (device, allocation));
+        }
         Some((device, allocation))
     }
 

@@ -14,9 +14,6 @@ use crate::gpus::state::Gpus;
 use crate::kernels::{End, Kernel, Repack};
 use crate::span::{Device, Span};
 
-/// Threads in a block of the stream kernels.
-const THREADS: u32 = 512;
-
 /// What any thread may ask about the stream.
 #[derive(Clone, Copy)]
 pub struct StreamStatus {
@@ -67,7 +64,7 @@ impl ProgramStream {
         let index = KERNELS.iter().position(|&known| known == kernel);
         let function =
             index.and_then(|index| Some(self.functions.as_ref()?[index])).ok_or(Error::Missing("kernels"))?;
-        let grid = Grid { blocks: [blocks, 1], threads: THREADS };
+        let grid = Grid { blocks: [blocks, 1], threads: kernel.threads() };
         self.guard.unmapper.let_close_start();
         // SAFETY: the function is of this context, and the caller keeps what the arguments name.
         unsafe { self.guard.driver.launch(self.status.stream, function, grid, bytemuck::bytes_of(arguments)) }
@@ -84,7 +81,8 @@ impl ProgramStream {
             end
         });
         let unit = to.0.unit().min(from.0.unit()).min(alignment(len));
-        let blocks = (len / unit).div_ceil(THREADS.into()).clamp(1, 8 * u64::from(self.multiprocessors));
+        let blocks =
+            (len / unit).div_ceil(Kernel::Repack.threads().into()).clamp(1, 8 * u64::from(self.multiprocessors));
         let arguments = Repack { to: to_end, from: from_end, units: len / unit, unit, ..Repack::zeroed() };
         // SAFETY: these are the kernel's arguments, and the caller keeps what they name.
         unsafe { self.launch(Kernel::Repack, blocks as u32, &arguments) }

@@ -3,8 +3,10 @@
 use bytemuck::Zeroable;
 use rankwire_datatype::{Basic, Op, Reducer};
 
+use crate::context::gpu::Gpu;
 use crate::context::streams::{Direction, WorkToken};
 use crate::copy::launch::{alignment, carry};
+use crate::copy::resident::{Job, Jobs, MOST_ADDRESSES};
 use crate::error::Result;
 use crate::gpus::state::Gpus;
 use crate::kernels::{Kernel, Reduce};
@@ -42,7 +44,7 @@ fn choose(op: Op, basic: Basic, low_bits: u64) -> Option<(Kernel, u64)> {
     })
 }
 
-/// What `combine` in the stream kernels takes for an operator and kind, if it can do them.
+/// What `combine` in team.cu takes for an operator and kind, if it can do them.
 pub fn stream_operator(op: Op, basic: Basic) -> Option<u32> {
     use Kernel::*;
     const KINDS: [Kernel; 15] = [
@@ -77,6 +79,14 @@ impl Gpus {
         kernel.is_some_and(|(kernel, _)| self.gpu(device).is_ok_and(|gpu| gpu.function(kernel).is_some()))
     }
 
+    /// The same for `ranks` inputs and outputs of `len` bytes, where that needs no kernel to be loaded.
+    pub fn can_reduce_at_once(&mut self, device: Device, reducer: &Reducer, ranks: usize, len: usize) -> bool {
+        let has_resident = |gpu: &mut Gpu| gpu.resident_for((ranks * len) as u64).is_some();
+        2 * ranks <= MOST_ADDRESSES
+            && stream_operator(reducer.op(), reducer.basic()).is_some()
+            && self.gpu(device).is_ok_and(has_resident)
+    }
+
     /// Starts what [`Reducer::fold`] does, to the bit, on `count` packed elements that the device can reach.
     /// `None` if no kernel can: GPUs have no `long double`, say, and cannot read an element that is not aligned.
     ///
@@ -100,11 +110,17 @@ impl Gpus {
             // SAFETY: the copies read one input and write the outputs, which the caller keeps.
             return unsafe { gpu.copy_together(&copies) }.map(Some);
         }
-        let addresses = [inputs, outputs].concat();
-        let aligned = alignment(addresses.iter().fold(0, |bits, &address| bits | address as u64));
+        let aligned = alignment(inputs.iter().chain(outputs).fold(0, |bits, &address| bits | address as u64));
         let Some((kernel, unit)) = choose(op, basic, aligned | len).filter(|&(_, unit)| unit <= aligned) else {
             return Ok(None);
         };
+        // Loading waits for the device, which a short fold is not worth.
+        let must = gpu.kernels.loaded[kernel as usize].flatten().is_none();
+        let job = |_: &Gpu| Some(Jobs::from_iter([Job::new(len, stream_operator(op, basic)?, inputs, outputs)?]));
+        // SAFETY: the caller keeps the inputs and outputs.
+        if let Some(token) = unsafe { gpu.by_resident(len * inputs.len() as u64, must, job) }? {
+            return Ok(Some(token));
+        }
         let Some(function) = gpu.function(kernel) else { return Ok(None) };
         let mut arguments = Reduce {
             signal: Zeroable::zeroed(),
@@ -116,7 +132,7 @@ impl Gpus {
             outputs: outputs.len() as u32,
             addresses: Zeroable::zeroed(),
         };
-        let mut table = None;
+        let (addresses, mut table) = ([inputs, outputs].concat(), None);
         if !carry(&mut arguments.addresses, bytemuck::cast_slice(&addresses)) {
             let Some(sent) = gpu.send_ahead(Direction::Within, bytemuck::cast_slice(&addresses))? else {
                 return Ok(None);

@@ -9,7 +9,7 @@ use crate::context::pool::{Pinned, Scratch};
 use crate::context::process::ProcessState;
 use crate::context::registered::Registered;
 use crate::context::streams::WorkToken;
-use crate::driver::{Attribute, Context, Driver, Vendor};
+use crate::driver::{Allocation, Attribute, Context, Driver, Vendor};
 use crate::error::Result;
 use crate::ipc::imports::Imports;
 use crate::locator::Locator;
@@ -37,6 +37,8 @@ impl Drop for Slot {
 
 pub struct Gpus {
     pub(crate) locator: Locator,
+    /// Where buffers have lately been found, the newest first.
+    pub(crate) recent: Vec<(Device, Allocation)>,
     pub(crate) imports: Imports,
     pub(crate) registered: Vec<Registered>,
     pub(crate) slots: Vec<Slot>,
@@ -47,6 +49,7 @@ impl Gpus {
     pub fn new(settings: &Settings) -> Self {
         Self {
             locator: Locator::new(settings.gpu),
+            recent: Vec::new(),
             imports: Imports::new(settings),
             registered: Vec::new(),
             slots: Vec::new(),
@@ -77,7 +80,9 @@ impl Gpus {
 
     /// A token for all the work that has been started on the device.
     pub fn all_work(&self, device: Device) -> WorkToken {
-        self.slot(device).gpu.as_ref().map_or(WorkToken::DONE, |gpu| gpu.streams.all_work())
+        self.slot(device).gpu.as_ref().map_or(WorkToken::DONE, |gpu| {
+            gpu.streams.all_work(gpu.resident.as_ref().map_or(0, |resident| resident.issued))
+        })
     }
 
     /// Each capability that has been tried so far.
@@ -137,6 +142,7 @@ impl Gpus {
         self.slots.iter_mut().filter_map(|slot| slot.gpu.as_mut()).for_each(|gpu| {
             gpu.guard.unmapper.forget_streams();
             gpu.streams.drain();
+            gpu.resident = None;
         });
         self.imports = Imports::new(&self.process.settings);
         self.registered.clear();

@@ -3,7 +3,6 @@
 //! No driver reports a free, so the owner polls each allocation that it has exported. Importers connect to its
 //! Unix socket and read a [`AllocationKey`] for each that is gone. The end of the stream means that the owner has left.
 
-use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
@@ -11,6 +10,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use rankwire_os::process::is_same_user;
 use rustix::io::Errno;
 use rustix::net::SendFlags;
@@ -43,7 +43,7 @@ impl Publisher {
             }
         };
         listener.set_nonblocking(true)?;
-        Ok(Self { port, listener, exported: HashMap::new(), freed: Vec::new(), importers: Vec::new() })
+        Ok(Self { port, listener, exported: HashMap::default(), freed: Vec::new(), importers: Vec::new() })
     }
 
     /// Names the socket. It is not zero.

@@ -1,8 +1,8 @@
 //! What this process has mapped of others, and what it has verified about them.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
+use foldhash::HashMap;
 use rankwire_settings::Settings;
 
 use crate::error::Result;
@@ -57,7 +57,7 @@ pub struct Imports {
 impl Imports {
     pub fn new(settings: &Settings) -> Self {
         let cache = Cache::new(settings.gpu_idle_mappings.0);
-        Self { monitor: None, cache, verdicts: HashMap::new(), peer_access: PeerAccess::default() }
+        Self { monitor: None, cache, verdicts: HashMap::default(), peer_access: PeerAccess::default() }
     }
 
     pub fn monitor(&mut self) -> Option<&Monitor> {

@@ -4,11 +4,13 @@
 //! size, so it stays. One of freed memory keeps that allocated, so it is handed to the unmapper as soon as the owner says
 //! so. Nothing is kept of an owner that cannot be heard.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
 
 use crate::context::guard::ContextGuard;
 use crate::context::unmapper::Unmapper;
@@ -40,6 +42,21 @@ struct Entry {
     mapping: Arc<Mapping>,
     /// The tick at which its last user let go, if none has come since.
     idle_since: Option<u64>,
+    leases: Arc<()>,
+}
+
+impl Entry {
+    /// Its `idle_since`, if it may be closed to make room.
+    fn unwanted_since(&self) -> Option<u64> {
+        self.idle_since.filter(|_| Arc::strong_count(&self.leases) == 1)
+    }
+}
+
+/// Keeps another process's allocation mapped until its owner frees it.
+pub struct Lease {
+    /// Where the allocation starts in this process.
+    pub base: usize,
+    _count: Arc<()>,
 }
 
 #[derive(Default)]
@@ -78,7 +95,7 @@ impl Drop for Imported {
     }
 }
 
-/// ProcessState with the monitor's thread.
+/// Shared with the monitor's thread.
 #[derive(Clone)]
 pub struct Cache(Arc<Mutex<Mappings>>);
 
@@ -137,6 +154,25 @@ impl Cache {
         Ok(Imported { address, key, mapping: Some(mapping), cache: self.clone(), guard: guard.clone() })
     }
 
+    /// Maps a region that its owner may have freed already, if that needs no wait and is within the limit.
+    pub fn lease(&self, (owner, device): (u64, Device), guard: &Rc<ContextGuard>, region: &Region) -> Option<Lease> {
+        let (this, key) = (&mut *self.lock(), (owner, region.base, device));
+        this.drop_freed();
+        if !this.subscriptions.contains_key(&owner) || this.idle_bytes.saturating_add(region.size) > this.idle_limit {
+            return None;
+        }
+        if this.entries.get(&key).is_none_or(|entry| entry.mapping.region.id != region.id) {
+            if this.overlapping(key, region).next().is_some() || guard.unmapper.is_closing(region.name()) {
+                return None;
+            }
+            let mapping = this.insert(key, guard, region, guard.driver.import(guard.context, &region.handle).ok()?);
+            let lease = Lease { base: mapping.address, _count: this.entries[&key].leases.clone() };
+            this.release(key, mapping);
+            return Some(lease);
+        }
+        this.entries.get(&key).map(|entry| Lease { base: entry.mapping.address, _count: entry.leases.clone() })
+    }
+
     fn lock(&self) -> MutexGuard<'_, Mappings> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -151,11 +187,9 @@ impl Mappings {
     fn map(&mut self, key: Key, guard: &Rc<ContextGuard>, region: &Region) -> Result<Arc<Mapping>, Refusal> {
         // The owner's earlier memory is given back before it can allocate more. What this overlaps has been freed.
         self.drop_freed();
-        let below = self.entries.range(keys(key.0, 0, region.base)).next_back().map_or(0, |(&(_, base, _), _)| base);
-        self.forget(keys(key.0, below, region.base.saturating_add(region.size.max(1) - 1)), |_, entry| {
-            let old = &entry.mapping.region;
-            region.base < old.base + old.size && old.id != region.id
-        });
+        for old in self.overlapping(key, region).collect::<Vec<_>>() {
+            self.forget(old..=old, |_, _| true);
+        }
         guard.unmapper.catch_up();
         if guard.unmapper.is_closing(region.name()) && !guard.unmapper.flush() {
             return Err(Refusal::Busy);
@@ -168,12 +202,24 @@ impl Mappings {
             if refusal == Refusal::Busy || guard.has_waiting_streams() {
                 return Err(refusal);
             }
-            self.forget(.., |_, entry| entry.idle_since.is_some());
+            self.forget(.., |_, entry| entry.unwanted_since().is_some());
             import_after_closes()
         })?;
+        Ok(self.insert(key, guard, region, address))
+    }
+
+    /// The mappings of the owner's other allocations that have had any of this one's addresses.
+    fn overlapping(&self, (owner, ..): Key, region: &Region) -> impl Iterator<Item = Key> {
+        let below = self.entries.range(keys(owner, 0, region.base)).next_back().map_or(0, |(&(_, base, _), _)| base);
+        let near = self.entries.range(keys(owner, below, region.base.saturating_add(region.size.max(1) - 1)));
+        let overlaps = |old: &Region| region.base < old.base + old.size && old.id != region.id;
+        near.filter(move |(_, entry)| overlaps(&entry.mapping.region)).map(|(&key, _)| key)
+    }
+
+    fn insert(&mut self, key: Key, guard: &Rc<ContextGuard>, region: &Region, address: usize) -> Arc<Mapping> {
         let mapping = Arc::new(Mapping { address, region: *region, unmapper: guard.unmapper.clone() });
-        self.entries.insert(key, Entry { mapping: mapping.clone(), idle_since: None });
-        Ok(mapping)
+        self.entries.insert(key, Entry { mapping: mapping.clone(), idle_since: None, leases: Arc::default() });
+        mapping
     }
 
     /// Ends one use of a mapping. True if the limits have made that close any.
@@ -188,8 +234,9 @@ impl Mappings {
         if !self.subscriptions.contains_key(&key.0) {
             self.forget(key..=key, |_, _| true);
         }
-        while self.idle_bytes > self.idle_limit || self.idle_count > MOST_IDLE {
-            let oldest = self.entries.values().filter_map(|entry| entry.idle_since).min();
+        while (self.idle_bytes > self.idle_limit || self.idle_count > MOST_IDLE)
+            && let oldest @ Some(_) = self.entries.values().filter_map(Entry::unwanted_since).min()
+        {
             self.forget(.., |_, entry| entry.idle_since == oldest);
         }
         self.entries.len() < count

@@ -35,19 +35,19 @@ fn a_fence_follows_the_default_stream_and_holds_back_no_copy() {
     on_any(&[MockGpu::Cuda, MockGpu::Hip6], &[], |mut rig| {
         let [from, to, word] = [2, 1, 1].map(|kind| rig.memory(kind, &[kind as u8 - 1, 0, 0, 0]));
         for order in [GpuOrder::None, GpuOrder::DefaultStream] {
-            while let Some(fence) = rig.gpus.fence(from.address, rig.device, order).unwrap() {
+            while let Some(fence) = rig.gpus.fence(from.address, rig.device, order, true).unwrap() {
                 while !rig.gpus.has_passed(fence).unwrap() {}
             }
         }
         unsafe { rig.driver.wait_for_value(Stream::default_of(rig.context), word.address, 1) }.unwrap();
-        assert_eq!(rig.gpus.fence(from.address, rig.device, GpuOrder::None), Ok(None));
+        assert_eq!(rig.gpus.fence(from.address, rig.device, GpuOrder::None, true), Ok(None));
 
-        let fence = rig.gpus.fence(from.address, rig.device, GpuOrder::DefaultStream).unwrap().unwrap();
+        let fence = rig.gpus.fence(from.address, rig.device, GpuOrder::DefaultStream, true).unwrap().unwrap();
         rig.copy(to, from, 4);
         assert!((0..1000).all(|_| !rig.gpus.has_passed(fence).unwrap()));
         unsafe { (word.address as *mut u32).write_volatile(1) };
         while !rig.gpus.has_passed(fence).unwrap() {}
-        assert_eq!(rig.gpus.fence(from.address, rig.device, GpuOrder::DefaultStream), Ok(None));
+        assert_eq!(rig.gpus.fence(from.address, rig.device, GpuOrder::DefaultStream, true), Ok(None));
     });
 }
 

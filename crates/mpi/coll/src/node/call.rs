@@ -81,7 +81,7 @@ impl<'a> NodeCall<'a> {
         let Attachment { segment, exchanges, mapping } = &mut *self.attachment;
         let (me, mut shape) = (mapping.me, Shape::of(operation, mapping.me, mapping.members.len()));
         let member = &mut Member { caller, link: self.link, mapping, operator: operation.operator.as_ref() };
-        let mut result = Ok(());
+        let (mut result, mut asks_for_devices) = (Ok(()), shape.suits_devices());
         segment.set_length(shape.signature_length());
         match shape.form {
             Form::Alltoallv => {
@@ -92,7 +92,11 @@ impl<'a> NodeCall<'a> {
                 return Err(Stop::Mismatch { member: me, theirs: None });
             }
             Form::Broadcast(root) => {
+                if root == me && device::is_worth_broadcasting(member, &shape) {
+                    segment.set_length(DEVICE_WORK);
+                }
                 let sent = Phase::new(segment, member).root_length(root, shape.len, DEVICE_WORK).await?;
+                asks_for_devices = segment.signature().length().is_none_or(|len| len >= DEVICE_WORK);
                 if sent > shape.len {
                     result = Err(broadcast_too_long(member.mapping.members[root], sent, shape.len));
                 }
@@ -100,10 +104,13 @@ impl<'a> NodeCall<'a> {
             }
             _ => {}
         }
+        if let Some(exported) = device::propose(member, &shape) {
+            let done = Box::pin(device::run_proposed(segment, member, &shape, exported)).await?;
+            count_sent(member, &shape, Path::GpuIpc, shape.len);
+            return Ok(done);
+        }
         for part in shape.parts(0..shape.len, DEVICE_PART) {
-            if shape.suits_devices()
-                && let Some((path, done)) = device::run(segment, member, &shape, part.clone()).await?
-            {
+            if asks_for_devices && let Some((path, done)) = device::run(segment, member, &shape, part.clone()).await? {
                 count_sent(member, &shape, path, part.len());
                 result = result.and(done);
                 continue;

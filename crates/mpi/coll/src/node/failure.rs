@@ -28,7 +28,7 @@ pub async fn conclude(segment: &mut Segment, member: &mut Member<'_, '_>, stop: 
     let (error, is_relayed) = match stop {
         Stop::Failed => (member.mapping.failure.take().expect("a failure has its error"), false),
         Stop::Mismatch { theirs, .. }
-            if theirs == Some(Signature::DECLINED)
+            if theirs.is_some_and(|theirs| theirs.kind() == Signature::DECLINED.kind())
                 || may_differ && theirs.is_none_or(|theirs| theirs.kind() == kind) =>
         {
             Phase::new(segment, member).leave();

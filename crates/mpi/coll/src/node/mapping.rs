@@ -73,6 +73,8 @@ pub struct Mapping {
     pub spans_nodes: bool,
     /// Why the current call stopped with `Stop::Failed`.
     pub failure: Option<Error>,
+    /// The first call in which this rank may propose the GPUs again.
+    pub proposes_from: u64,
     /// `None` only while it is being dropped.
     memory: Option<Counted>,
     ring_bytes: usize,
@@ -90,7 +92,17 @@ impl Mapping {
         registry.ring_bytes.update(|held| held + ring_bytes);
         let (me, memory) = (members.partition_point(|&rank| rank < ranks.me), Some(Counted(memory, members.len())));
         let spans_nodes = members.len() < ranks.peers;
-        Self { members: members.into(), me, spans_nodes, failure: None, memory, ring_bytes, traffic, registry }
+        Self {
+            members: members.into(),
+            me,
+            spans_nodes,
+            failure: None,
+            proposes_from: 0,
+            memory,
+            ring_bytes,
+            traffic,
+            registry,
+        }
     }
 
     /// `range` counts from the end of the header.

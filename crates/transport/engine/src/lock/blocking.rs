@@ -74,14 +74,19 @@ impl Call {
         (to, tag, buffer): (Rank, Tag, Buffer),
         receive: Option<(Pattern, Buffer)>,
     ) -> Result<Completion> {
+        let (place, is_to_self) = (buffer.place(), subcontext.destination(to).0 == self.me());
         let start_send = |call: &mut Self| call.start_send(subcontext.attended(), to, tag, buffer, Mode::Standard);
         let start_receive = |call: &mut Self| {
             let Some((pattern, buffer)) = receive else { return Ok(RequestId::DONE) };
-            call.start_receive(subcontext.attended(), pattern, buffer)
+            // The send may just have found this GPU's default stream idle, and asking is slow.
+            let is_ready = !buffer.is_on_host()
+                && (buffer.place() == place && !is_to_self && !call.waits_for_default_stream())
+                && subcontext.gpu_order() == Some(GpuOrder::DefaultStream);
+            call.start_receive(if is_ready { subcontext.unordered() } else { subcontext }.attended(), pattern, buffer)
         };
         // The send goes first, so that the other end can start, and the receive knows that this is an exchange. One to
         // this rank itself, as a periodic halo has, is copied only once if it finds its receive.
-        let (send, receive) = match subcontext.destination(to).0 == self.me() {
+        let (send, receive) = match is_to_self {
             true => self.start_both(start_receive, start_send).map(|(receive, send)| (send, receive))?,
             false => self.start_both(start_send, start_receive)?,
         };

@@ -87,7 +87,9 @@ impl Engine {
         if !subcontext.is_attended() {
             self.tasks.need_progress_thread();
         }
-        let id = open_receive(self, context, buffer, owner, subcontext.gpu_order())?;
+        let is_needed_now =
+            buffer.is_on_host() || subcontext.is_attended() || !self.p2p.contexts.own(context).unexpected.is_empty();
+        let id = open_receive(self, context, buffer, owner, subcontext.gpu_order(), is_needed_now)?;
         if self.p2p.contexts.own(context).unexpected.is_empty() || !receive_unexpected(self, subcontext, pattern, id) {
             post(self.p2p.contexts.own(context), &mut self.requests[id], subcontext, pattern);
         }
@@ -130,7 +132,7 @@ impl Engine {
         order: GpuOrder,
     ) -> Result<RequestId> {
         self.tasks.need_progress_thread();
-        let id = open_receive(self, message.context, buffer, owner, Some(order))?;
+        let id = open_receive(self, message.context, buffer, owner, Some(order), true)?;
         deliver(self, id, message);
         ipc::launch_copies(self);
         Ok(id)
@@ -158,8 +160,9 @@ fn open_receive(
     buffer: Buffer,
     owner: u32,
     order: Option<GpuOrder>,
+    is_needed_now: bool,
 ) -> Result<RequestId> {
-    let fence = order::fence(engine, &buffer, order);
+    let fence = order::fence(engine, &buffer, order, is_needed_now);
     let request = engine.requests.open(Phase::Posted, owner, buffer)?;
     request.context = context;
     let id = request.id;

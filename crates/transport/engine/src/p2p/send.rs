@@ -132,7 +132,7 @@ fn send_with_request(
     if peer == engine.me() && is_eager && !lacks_credit && copy_to_self(engine, subcontext, to, tag, &buffer) {
         return Ok(RequestId::DONE);
     }
-    let fence = order::fence(engine, &buffer, subcontext.gpu_order());
+    let fence = order::fence(engine, &buffer, subcontext.gpu_order(), true);
     let is_short = is_eager
         && !buffer.is_on_host()
         && is_local

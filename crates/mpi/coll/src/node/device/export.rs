@@ -20,6 +20,8 @@ pub struct Descriptor {
     pub gpu: [u8; 16],
     /// See [`Shape::signature_length`].
     pub length: u64,
+    /// A proposal's: that of the signature whose place it takes.
+    pub kind: u64,
     pub input: SideDescriptor,
     pub output: SideDescriptor,
 }
@@ -53,6 +55,7 @@ pub fn device_of(shape: &Shape) -> Option<Device> {
 /// Holds what the descriptor names until the workers have finished.
 pub struct Exported<'a> {
     pub descriptor: Descriptor,
+    pub device: Device,
     staged_input: Option<Stage<'a>>,
     staged_output: Option<Stage<'a>>,
     _bounce_buffers: Vec<BounceBuffer>,
@@ -67,16 +70,20 @@ impl<'a> Exported<'a> {
         device: Device,
         exported: bool,
     ) -> Option<Self> {
-        let length = shape.signature_length() as u64;
-        let mut sides = Sides { engine: caller, shape, range, device, exported, bounce_buffers: Vec::new() };
-        let (input, staged_input) = sides.export(shape.input, shape.inputs, shape.overwrites_input)?;
-        let (output, staged_output) = sides.export(shape.output, shape.outputs, false)?;
-        let bounce_buffers = sides.bounce_buffers;
-        if let Some(stage) = &staged_input {
+        let sides =
+            Sides { engine: caller, shape, range, device, exported, may_stage: true, bounce_buffers: Vec::new() };
+        let this = sides.export_both()?;
+        if let Some(stage) = &this.staged_input {
             stage.fill(caller).await.ok()?;
         }
-        let descriptor = Descriptor { gpu: caller.gpus.uuid(device), length, input, output };
-        Some(Self { descriptor, staged_input, staged_output, _bounce_buffers: bounce_buffers })
+        Some(this)
+    }
+
+    /// `None` unless others can map the buffers themselves.
+    pub fn as_they_are(engine: &mut Engine, shape: &Shape<'a>, device: Device) -> Option<Self> {
+        let range = 0..shape.len;
+        Sides { engine, shape, range, device, exported: true, may_stage: false, bounce_buffers: Vec::new() }
+            .export_both()
     }
 
     pub async fn finish(self, caller: &mut Caller<'_>) -> Result<()> {
@@ -92,10 +99,20 @@ struct Sides<'c, 'a> {
     range: Range<usize>,
     device: Device,
     exported: bool,
+    may_stage: bool,
     bounce_buffers: Vec<BounceBuffer>,
 }
 
 impl<'a> Sides<'_, 'a> {
+    fn export_both(mut self) -> Option<Exported<'a>> {
+        let Self { shape, device, .. } = self;
+        let (input, staged_input) = self.export(shape.input, shape.inputs, shape.overwrites_input)?;
+        let (output, staged_output) = self.export(shape.output, shape.outputs, false)?;
+        let (gpu, length) = (self.engine.gpus.uuid(device), shape.signature_length() as u64);
+        let descriptor = Descriptor { gpu, length, kind: 0, input, output };
+        Some(Exported { descriptor, device, staged_input, staged_output, _bounce_buffers: self.bounce_buffers })
+    }
+
     fn export(
         &mut self,
         blocks: &'a Blocks,
@@ -119,6 +136,9 @@ impl<'a> Sides<'_, 'a> {
             .and_then(|side| self.describe(side, count, len))
         {
             return Some((descriptor, None));
+        }
+        if !self.may_stage {
+            return None;
         }
         if self.exported && self.shape.bytes() <= DEVICE_STAGING {
             let bounce = BounceBuffer::take(self.engine, self.device)?;

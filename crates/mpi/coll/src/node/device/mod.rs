@@ -5,6 +5,9 @@
 //! posts a [`Descriptor`] of its buffers; with several workers, each says whether it could map everything; and each
 //! says how its work went. Nothing is written until all workers can go ahead, so the host can always take over. A
 //! member whose buffers are on the host posts no descriptor, and waits for nobody.
+//!
+//! A short call on the host cannot afford that first step. So there a descriptor is only a *proposal*, which the other
+//! members take for a refusal of the segment. Unless all have made one, the call goes by messages.
 
 mod bounce;
 mod export;
@@ -13,13 +16,18 @@ mod worker;
 use std::ops::Range;
 
 use bytemuck::Zeroable;
-use rankwire_coll_shm::{Phase, Segment, Step, Stop};
+use rankwire_coll_shm::{Phase, Segment, Signature, Step, Stop};
 use rankwire_engine::{Error, ErrorClass, Path, Result};
 
+use super::failure::DECLINED;
 use super::member::Member;
 use super::shape::{Form, Shape};
+use crate::tuning::{DEVICE_BROADCAST, DEVICE_WORK, PROPOSAL_PERIOD};
 use export::{Descriptor, Exported};
 use worker::Work;
+
+/// One for each member, of which there are few.
+type Few<T> = smallvec::SmallVec<[T; 4]>;
 
 const DONE: u8 = 0;
 const REFUSED: u8 = 1;
@@ -28,12 +36,14 @@ const FAILED: u8 = 2;
 const LONGEST_VERDICT: usize = 512;
 
 /// `None`, at every member alike, if the host must do it.
+type Outcome = Option<(Path, Result<()>)>;
+
 pub async fn run(
     segment: &mut Segment,
     member: &mut Member<'_, '_>,
     shape: &Shape<'_>,
     range: Range<usize>,
-) -> Result<Option<(Path, Result<()>)>, Stop> {
+) -> Result<Outcome, Stop> {
     let first_step = Phase::new(segment, member).take_steps(3);
     let mut steps = Steps { segment, member, first_step };
     let outcome = match export::device_of(shape) {
@@ -42,6 +52,54 @@ pub async fn run(
     };
     Phase::new(segment, member).end();
     Ok(outcome)
+}
+
+/// Whether the root of a short broadcast should have the members treat it as a long one.
+#[inline(always)]
+pub fn is_worth_broadcasting(member: &mut Member, shape: &Shape) -> bool {
+    (DEVICE_BROADCAST..DEVICE_WORK).contains(&shape.len)
+        && export::device_of(shape).is_some_and(|device| member.caller.gpus.copies_by_kernel(device))
+}
+
+/// This rank's buffers, if a short call should propose the GPUs. Only calls in which all hear from all can.
+#[inline(always)]
+pub fn propose<'a>(member: &mut Member, shape: &Shape<'a>) -> Option<Box<Exported<'a>>> {
+    if shape.output.is_plain() { None } else { propose_device(member, shape) }
+}
+
+#[inline(never)]
+fn propose_device<'a>(member: &mut Member, shape: &Shape<'a>) -> Option<Box<Exported<'a>>> {
+    let is_suited = matches!(shape.form, Form::Allgather | Form::Alltoall | Form::Reduce(None) | Form::ReduceScatter)
+        && (1..DEVICE_WORK).contains(&shape.bytes())
+        && !member.mapping.spans_nodes
+        && member.link.id.number >= member.mapping.proposes_from;
+    let (device, gpus) = (is_suited.then(|| export::device_of(shape))??, &mut member.caller.gpus);
+    let has_kernel = match shape.operator {
+        Some(operator) => gpus.can_reduce_at_once(device, operator.reducer()?, member.mapping.members.len(), shape.len),
+        None => gpus.copies_by_kernel(device),
+    };
+    has_kernel.then(|| Exported::as_they_are(member.caller, shape, device))?.map(Box::new)
+}
+
+/// The whole of a call in which this rank proposes the GPUs.
+pub async fn run_proposed(
+    segment: &mut Segment,
+    member: &mut Member<'_, '_>,
+    shape: &Shape<'_>,
+    mut exported: Box<Exported<'_>>,
+) -> Result<Result<()>, Stop> {
+    let signature = segment.replace_signature(Signature::PROPOSAL);
+    exported.descriptor.kind = signature.kind().into();
+    let first_step = Phase::new(segment, member).take_steps(3);
+    let stop = match (Steps { segment, member, first_step }).run_proposed(shape, *exported).await {
+        Ok(Some((_, done))) => return Ok(done),
+        Ok(None) => DECLINED,
+        Err(Stop::Mismatch { theirs, .. }) if theirs == Some(signature) => DECLINED,
+        Err(stop) => stop,
+    };
+    segment.replace_signature(signature);
+    member.mapping.proposes_from = (member.link.id.number + 1).next_multiple_of(PROPOSAL_PERIOD);
+    Err(stop)
 }
 
 struct Steps<'a, 'm, 'b> {
@@ -59,12 +117,22 @@ impl Steps<'_, '_, '_> {
         Phase::new(self.segment, self.member).read_metadata(from, self.first_step + step, bytes).await
     }
 
+    async fn run_proposed(&mut self, shape: &Shape<'_>, exported: Exported<'_>) -> Result<Outcome, Stop> {
+        let (mut all, mine) = (vec![exported.descriptor; self.member.mapping.members.len()], &exported.descriptor);
+        self.post(0, bytemuck::bytes_of(mine)).await?;
+        self.read_descriptors(&mut all).await?;
+        if all.iter().any(|theirs| (theirs.kind, theirs.length) != (mine.kind, mine.length)) {
+            return Ok(None);
+        }
+        self.work(shape, 0..shape.len, &all, exported).await
+    }
+
     async fn run(
         &mut self,
         shape: &Shape<'_>,
         range: Range<usize>,
         device: rankwire_gpu::Device,
-    ) -> Result<Option<(Path, Result<()>)>, Stop> {
+    ) -> Result<Outcome, Stop> {
         let me = self.member.mapping.me;
         let mut all = vec![Descriptor::zeroed(); self.member.mapping.members.len()];
         // Member 0 reads the descriptors first, to skip its IPC export if all share its GPU. Not in a scan, or a
@@ -88,10 +156,22 @@ impl Steps<'_, '_, '_> {
                 format!("rank {} gave this call another size: they must match", self.member.mapping.members[other]);
             return Err(self.member.fail(Error::new(ErrorClass::NotSame, message)));
         }
+        self.work(shape, range, &all, exported).await
+    }
+
+    /// The steps after all have every descriptor.
+    async fn work(
+        &mut self,
+        shape: &Shape<'_>,
+        range: Range<usize>,
+        all: &[Descriptor],
+        exported: Exported<'_>,
+    ) -> Result<Outcome, Stop> {
+        let (me, device) = (self.member.mapping.me, exported.device);
         let is_worker = |member: &usize| all[..*member].iter().all(|lower| lower.gpu != all[*member].gpu);
-        let workers: Vec<usize> = (0..all.len()).filter(is_worker).collect();
+        let workers: Few<usize> = (0..all.len()).filter(is_worker).collect();
         let works = workers.contains(&me);
-        let work = works.then(|| Work::new(self.member, shape, device, &all)).flatten();
+        let work = works.then(|| Work::new(self.member, shape, device, all)).flatten();
         if workers.len() > 1 && self.agree(1, &workers, works.then(|| work.as_ref().map(|_| Ok(())))).await?.is_none() {
             return Ok(None);
         }

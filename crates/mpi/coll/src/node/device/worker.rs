@@ -4,11 +4,12 @@
 
 use std::ops::Range;
 
+use rankwire_datatype::Reducer;
 use rankwire_engine::{Engine, Place, RequestId, Result};
 use rankwire_gpu::{Device, Imported, Span, WorkToken};
 
-use super::bounce;
 use super::export::{Descriptor, SideDescriptor};
+use super::{Few, bounce};
 use crate::arguments::operator::no_kernel;
 use crate::node::member::Member;
 use crate::node::shape::{Form, Shape};
@@ -18,19 +19,20 @@ pub struct Work<'a> {
     shape: &'a Shape<'a>,
     device: Device,
     /// Every rank's sides, at this process's addresses.
-    inputs: Vec<Side<'static>>,
-    outputs: Vec<Side<'static>>,
+    inputs: Few<Side<'static>>,
+    outputs: Few<Side<'static>>,
     /// The ranks on this worker's GPU.
-    served: Vec<usize>,
+    served: Few<usize>,
     _mappings: Vec<Imported>,
 }
 
 impl<'a> Work<'a> {
     /// `None` if a buffer cannot be mapped, or there is no kernel.
     pub fn new(member: &mut Member, shape: &'a Shape, device: Device, all: &[Descriptor]) -> Option<Self> {
-        let (me, mut mappings) = (member.mapping.me, Vec::new());
-        if shape.reducer().is_some_and(|reducer| !member.caller.gpus.can_reduce(device, reducer.op(), reducer.basic()))
-        {
+        let (me, mut mappings) = (member.mapping.me, Vec::with_capacity(2 * all.len()));
+        // A rank proposes a short call only if it has the kernel.
+        let mut can_reduce = |reducer: &Reducer| member.caller.gpus.can_reduce(device, reducer.op(), reducer.basic());
+        if shape.suits_devices() && shape.reducer().is_some_and(|reducer| !can_reduce(reducer)) {
             return None;
         }
         let mut map = |rank: usize, side: &SideDescriptor| {
@@ -58,7 +60,7 @@ impl<'a> Work<'a> {
         let index = workers.partition_point(|&worker| worker < member.mapping.me);
         let each = len.div_ceil(workers.len()).next_multiple_of(256 * self.shape.element());
         let slice = len.min(index * each)..len.min((index + 1) * each);
-        let mut started = Vec::new();
+        let mut started = Few::new();
         match self.shape.form {
             Form::Reduce(_) => started.push(self.fold(caller, (members, 0), &self.outputs, slice)),
             Form::ReduceScatter => started.extend(self.served.iter().map(|&rank| {
@@ -94,8 +96,8 @@ impl<'a> Work<'a> {
             return Ok(RequestId::DONE);
         }
         let reducer = self.shape.reducer().expect("a reduction has an operator");
-        let inputs: Vec<usize> = self.inputs[..count].iter().map(|input| input.block(block) + slice.start).collect();
-        let outputs: Vec<usize> = outputs.iter().filter(|it| it.start != 0).map(|it| it.start + slice.start).collect();
+        let inputs: Few<usize> = self.inputs[..count].iter().map(|input| input.block(block) + slice.start).collect();
+        let outputs: Few<usize> = outputs.iter().filter(|it| it.start != 0).map(|it| it.start + slice.start).collect();
         let elements = slice.len() / self.shape.element();
         // SAFETY: every member waits, with its buffers as described, until this worker's verdict.
         let token =
@@ -105,7 +107,7 @@ impl<'a> Work<'a> {
 
     fn copy(&self, engine: &mut Engine, range: Range<usize>) -> Result<WorkToken> {
         let span = |address| Span::plain(address, Place::Device(self.device));
-        let mut copies = Vec::new();
+        let mut copies = Vec::with_capacity(self.inputs.len() * self.served.len());
         for (sender, input) in self.inputs.iter().enumerate().filter(|(_, input)| input.start != 0) {
             let len = self.shape.output.size(sender).min(range.end).saturating_sub(range.start);
             for &receiver in self.served.iter().filter(|&&rank| self.outputs[rank].start != 0) {

@@ -1,6 +1,6 @@
 //! Choosing the path of a rendezvous message with a device end, and the one-copy path through IPC.
 //!
-//! On a shared GPU the same process of a pair makes all copies, in both directions, which spares context switches. So
+//! Where ranks take turns on a GPU, the same process of a pair makes all copies, in both directions, which spares context switches. So
 //! the other one *delegates* the copies of its receives, and claims one back only if the sender is slow to start it.
 //! Across PCIe both do, since writes are much faster than reads there.
 
@@ -17,6 +17,7 @@ use bytemuck::{Pod, Zeroable};
 use rankwire_copy::Autotuner;
 use rankwire_datatype::Layout;
 use rankwire_gpu::{Export, Gpus, Place, Span, WorkToken};
+use smallvec::SmallVec;
 use std::time::{Duration, Instant};
 
 /// On a shared GPU, staging through a device buffer costs a context switch; below this the host is quicker.
@@ -79,7 +80,7 @@ pub fn accept(engine: &mut Engine, id: RequestId, rts: &Rts, theirs: &[u8]) {
         return send_cts(engine, id, method::HOST_CELLS, 0..len);
     }
     let sender_should_copy = match shares_gpu {
-        true => engine.transport.name_of(peer) < engine.transport.name_of(engine.me()),
+        true => takes_turns && engine.transport.name_of(peer) < engine.transport.name_of(engine.me()),
         false => !engine.gpus.is_linked_directly(device, rts.gpu),
     };
     // Mapping can work one way only, so the other end is tried too.
@@ -134,7 +135,15 @@ pub fn queue_copy(engine: &mut Engine, request: RequestId, len: u64, handle: &[u
 }
 
 /// Takes over the delegated copies that a sender has left unclaimed, being outside MPI.
+#[inline(always)]
 pub fn claim_late_copies(engine: &mut Engine) {
+    if !engine.p2p.gpu.delegated.is_empty() {
+        claim_if_late(engine);
+    }
+}
+
+#[inline(never)]
+fn claim_if_late(engine: &mut Engine) {
     engine.p2p.gpu.delegated.retain(|it| engine.requests.pending(it.request).is_some());
     while let Some(late) = engine.p2p.gpu.delegated.pop_front_if(|it| it.since.elapsed() > PATIENCE) {
         let Request { peer, remaining: len, ref buffer, .. } = engine.requests[late.request];
@@ -156,9 +165,9 @@ pub fn launch_copies(engine: &mut Engine) {
 
 #[inline(never)]
 fn launch_queued(engine: &mut Engine) {
-    let mut copies = std::mem::take(&mut engine.p2p.gpu.copies);
-    copies.retain(|copy| engine.requests.pending(copy.request).is_some());
-    for copy in std::mem::take(&mut copies) {
+    let (mut queued, mut copies) = (std::mem::take(&mut engine.p2p.gpu.copies), SmallVec::<[IpcCopy; 2]>::new());
+    queued.retain(|copy| engine.requests.pending(copy.request).is_some());
+    for copy in queued.drain(..) {
         let ((to, from), peer) =
             (ends(&engine.requests[copy.request], &copy.other), engine.requests[copy.request].peer);
         // SAFETY: both ends' requests stay pending, and the mapping held, until the token is done.
@@ -172,15 +181,19 @@ fn launch_queued(engine: &mut Engine) {
         }
     }
     while let Some(device) = copies.first().map(|copy| copy.other.onto) {
-        let batch: Vec<_> = copies.extract_if(.., |copy| copy.other.onto == device).collect();
+        copies.sort_by_key(|copy| copy.other.onto != device);
+        let batch = &copies[..copies.partition_point(|copy| copy.other.onto == device)];
         let spans = batch.iter().map(|IpcCopy { request, other, len }| {
             let (to, from) = ends(&engine.requests[*request], other);
             (to, from, *len)
         });
         // SAFETY: both ends' requests stay pending, and the mappings held, until the token is done.
-        let launched = unsafe { engine.gpus.copy_many(&spans.collect::<Vec<_>>()) };
-        batch.into_iter().for_each(|copy| await_copy(engine, copy, launched.clone()));
+        let (launched, count) = (unsafe { engine.gpus.copy_many(&spans.collect::<SmallVec<[_; 2]>>()) }, batch.len());
+        copies.drain(..count).for_each(|copy| await_copy(engine, copy, launched.clone()));
     }
+    // Kept for its memory.
+    queued.append(&mut engine.p2p.gpu.copies);
+    engine.p2p.gpu.copies = queued;
 }
 
 /// The target and the source.

@@ -25,7 +25,7 @@ impl Engine {
             // Without the default stream's order, each allocation may have a blocking copy of its own to wait for.
             if order == Some(GpuOrder::None) || !asked.contains(&buffer.place()) {
                 asked.push(buffer.place());
-                fences.extend(fence(self, buffer, order)?);
+                fences.extend(fence(self, buffer, order, true)?);
             }
         }
         if fences.is_empty() {
@@ -57,18 +57,28 @@ impl Engine {
 
 /// Makes the buffer's device ready, and says what must pass before the buffer is touched.
 #[inline(always)]
-pub fn fence(engine: &mut Engine, buffer: &Buffer, order: Option<GpuOrder>) -> Result<Option<Fence>> {
-    if buffer.is_on_host() { Ok(None) } else { fence_device(engine, buffer, order) }
+pub fn fence(
+    engine: &mut Engine,
+    buffer: &Buffer,
+    order: Option<GpuOrder>,
+    is_needed_now: bool,
+) -> Result<Option<Fence>> {
+    if buffer.is_on_host() { Ok(None) } else { fence_device(engine, buffer, order, is_needed_now) }
 }
 
 #[inline(never)]
-fn fence_device(engine: &mut Engine, buffer: &Buffer, order: Option<GpuOrder>) -> Result<Option<Fence>> {
+fn fence_device(
+    engine: &mut Engine,
+    buffer: &Buffer,
+    order: Option<GpuOrder>,
+    is_needed_now: bool,
+) -> Result<Option<Fence>> {
     let Place::Device(device) = buffer.place() else { return Ok(None) };
     if !engine.p2p.gpu.devices.contains(&device) {
         engine.p2p.gpu.devices.push(device);
     }
     engine.gpus.prepare(device, engine.transport.shm.use_gpu(engine.gpus.uuid(device)))?;
-    order.map_or(Ok(None), |order| Ok(engine.gpus.fence(buffer.first_byte(), device, order)?))
+    order.map_or(Ok(None), |order| Ok(engine.gpus.fence(buffer.first_byte(), device, order, is_needed_now)?))
 }
 
 pub fn hold_until(engine: &mut Engine, id: RequestId, fence: Fence) {
