@@ -308,8 +308,10 @@ fn every_link_carries_its_share_and_no_more() {
 #[test]
 fn a_failure_ends_a_waiting_kernel() {
     for arguments in [["dies", "message"], ["dies", "collective"], ["disagrees", "collective"]] {
-        let outcome = with_mps("stream_failure", 2).flags(["--enable-recovery"]).args(arguments).run();
-        assert!(outcome.stderr.contains("the stream went on"), "{arguments:?}: {outcome}");
+        for job in [with_mps("stream_failure", 2), job("stream_failure", MockGpu::Cuda, 1, 2)] {
+            let outcome = job.flags(["--enable-recovery"]).args(arguments).run();
+            assert!(outcome.stderr.contains("the stream went on"), "{arguments:?}: {outcome}");
+        }
     }
 }
 

@@ -207,12 +207,20 @@ static void cancels_while_held(int n) {
     nothing_is_left();
 }
 
-/* Without progress none of these has left, since each is first fetched from the device. */
+/* Each is first fetched from the device. A short one that has left all the same, by the progress thread, must arrive. */
 static void cancels_while_queued(void) {
     static MPI_Request requests[FLOOD];
     for (int i = 0; i < FLOOD; i++) MPI_Isend(in, i % 2 ? 8 : MOST, MPI_INT, next_rank(), 4, WORLD, requests + i);
     for (int i = FLOOD; i--;) MPI_Cancel(requests + i);
-    for (int i = 0; i < FLOOD; i++) CHECK(cancel(requests + i));
+    int gone = 0, coming;
+    for (int i = 0; i < FLOOD; i++) {
+        int is_cancelled = cancel(requests + i);
+        CHECK(is_cancelled || i % 2);
+        gone += !is_cancelled;
+    }
+    CHECK(gone < FLOOD / 2);
+    MPI_Sendrecv(&gone, 1, MPI_INT, next_rank(), 5, &coming, 1, MPI_INT, previous_rank(), 5, WORLD, MPI_STATUS_IGNORE);
+    while (coming--) MPI_Recv(out, 8, MPI_INT, previous_rank(), 4, WORLD, MPI_STATUS_IGNORE);
     nothing_is_left();
 }
 

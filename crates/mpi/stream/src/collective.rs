@@ -152,7 +152,7 @@ fn copy_by_proxy(
     queue.transfer(engine, Job::new(Action::Copy, host.clone(), uploads), device, flags)
 }
 
-/// A kernel downloads the input, the proxy makes the blocking call on host copies, and a kernel uploads the output.
+/// A kernel downloads the input, the proxy makes the nonblocking call on host copies, and a kernel uploads the output.
 pub fn by_proxy(
     engine: &mut Engine,
     queue: &Queue,

@@ -216,7 +216,9 @@ impl StreamCommunicator {
         self.flush_others(call, is_captured)?;
         let Some(queue) = &self.queue else {
             self.synchronize(call)?;
-            return self.ranks.collectives().run(call, &operation);
+            // The other ranks' proxies make the nonblocking call.
+            let request = self.ranks.collectives().start(call, operation)?;
+            return call.wait(request).into_result().map(drop);
         };
         if self.ranks.collectives().is_empty(&operation) {
             return Ok(());

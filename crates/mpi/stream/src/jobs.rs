@@ -72,9 +72,9 @@ impl HostCopy {
 
 pub enum Action {
     Message(Message),
-    /// Only moves bytes between a kernel and the job's buffer.
+    /// Only moves bytes between a kernel and the job's buffer, once no collective is writing that.
     Copy,
-    /// Runs when it is waited for.
+    /// Starts when it is waited for. It must not block the proxy, which has to notice a rank's death.
     Collective(Box<(Rc<Communicator>, Operation)>),
     /// Sets the word that the stream waits for when these jobs are complete.
     WaitAll(Vec<u32>),
@@ -271,14 +271,23 @@ impl Jobs {
         });
     }
 
-    fn is_complete(&self, call: &mut Call, job: &Job) -> bool {
-        if job.outcome.borrow().is_none() {
-            let status = Status { len: job.buffer.len(), ..Status::default() };
-            job.outcome.replace(match &job.action {
-                Action::Message(_) => None,
-                Action::Collective(both) => Some(both.0.collectives().run(call, &both.1).map(|()| status)),
-                Action::Copy | Action::WaitAll(_) => Some(Ok(status)),
-            });
+    fn is_complete(&self, call: &mut Call, job: &Rc<Job>) -> bool {
+        let is_in_collective =
+            || self.active.borrow().iter().any(|(job, _)| matches!(job.action, Action::Collective(_)));
+        match &job.action {
+            _ if job.outcome.borrow().is_some() => return true,
+            Action::Message(_) => {}
+            Action::Collective(_) | Action::Copy if is_in_collective() => {}
+            Action::Collective(both) => {
+                match both.0.collectives().start(call, both.1.clone()) {
+                    Ok(request) => self.active.borrow_mut().push((job.clone(), request)),
+                    Err(error) => _ = job.outcome.replace(Some(Err(error))),
+                }
+                self.reap(call);
+            }
+            Action::Copy | Action::WaitAll(_) => {
+                job.outcome.replace(Some(Ok(Status { len: job.buffer.len(), ..Status::default() })));
+            }
         }
         job.outcome.borrow().is_some()
     }
@@ -293,7 +302,7 @@ impl Jobs {
         self.awaited.replace(jobs);
     }
 
-    fn poll(&self, call: &mut Call, job: &Job) -> Result<u64> {
+    fn poll(&self, call: &mut Call, job: &Rc<Job>) -> Result<u64> {
         self.is_complete(call, job);
         let status = match job.outcome.take() {
             None => return Ok(request::INCOMPLETE),
