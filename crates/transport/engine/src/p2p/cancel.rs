@@ -1,6 +1,6 @@
 //! Cancelling a receive that has not matched, or a send that no receive has.
 
-use super::gpu::staging;
+use super::gpu::{short, staging};
 use super::state::message::send_key;
 use super::state::outbox::Envelope;
 use super::state::request::{Phase, Request};
@@ -13,6 +13,7 @@ use crate::naming::{ContextId, Peer, RequestId, Status};
 impl Engine {
     /// Asks for a request to be cancelled. It completes either way, and its status says which.
     pub fn cancel(&mut self, id: RequestId) {
+        let id = short::to_cancel(self, id);
         let Some(&Request { id, phase, peer, context, pattern, position, .. }) = self.requests.working(id) else {
             return;
         };

@@ -136,7 +136,6 @@ fn send_with_request(
     let is_short = is_eager
         && !buffer.is_on_host()
         && is_local
-        && subcontext.is_attended()
         && !lacks_credit
         && fence == Ok(None)
         && short::is_suited(engine, peer, &buffer);

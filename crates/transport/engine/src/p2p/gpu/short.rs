@@ -2,8 +2,7 @@
 //!
 //! The RTS names no buffer, so the receiver asks the sender to write. Programs count on a short send to end without its
 //! receive, so if no answer comes soon the bytes are copied to the host, the program's request is completed, and the
-//! message goes on from that copy. Only sends that their call waits for go this way: the program can cancel the others,
-//! and many at once are quicker staged.
+//! message goes on from that copy.
 
 use super::local::start_copy;
 use crate::engine::Engine;
@@ -18,6 +17,8 @@ use std::time::{Duration, Instant};
 /// Past this, a send from a GPU waits for its receive.
 pub const LONGEST: u64 = 8 << 10;
 const PATIENCE: Duration = Duration::from_micros(50);
+/// Each is looked at in every round of progress.
+const MOST_PENDING: usize = 64;
 /// After a receiver was late or had no device buffer to map, this many short sends to it are staged.
 const STAGED_AFTER_MISS: u32 = 64;
 
@@ -26,7 +27,10 @@ const STAGED_AFTER_MISS: u32 = 64;
 pub fn is_suited(engine: &mut Engine, peer: Peer, buffer: &Buffer) -> bool {
     let staged = &mut engine.p2p.endpoints.entry(peer).short_sends_to_stage;
     let is_due = std::mem::replace(staged, staged.saturating_sub(1)) == 0;
-    is_due && peer != engine.me() && buffer.place().device().is_some_and(|device| engine.gpus.copies_by_kernel(device))
+    is_due
+        && engine.p2p.gpu.short_sends.len() < MOST_PENDING
+        && peer != engine.me()
+        && buffer.place().device().is_some_and(|device| engine.gpus.copies_by_kernel(device))
 }
 
 pub fn note_miss(engine: &mut Engine, peer: Peer) {
@@ -36,8 +40,16 @@ pub fn note_miss(engine: &mut Engine, peer: Peer) {
 /// Gives the program's request for the rendezvous send `inner`.
 pub fn wrap(engine: &mut Engine, inner: RequestId) -> Result<RequestId> {
     let outer = engine.requests.manual(engine.requests[inner].owner)?;
-    engine.p2p.gpu.short_sends.push(ShortSend { inner, outer, since: Instant::now(), copy: None });
+    engine.p2p.gpu.short_sends.push(ShortSend { inner, outer, since: None, copy: None, is_cancelled: false });
     Ok(outer)
+}
+
+/// The send to cancel for the program's request `id`. It then completes the request itself, one way or the other.
+pub fn to_cancel(engine: &mut Engine, id: RequestId) -> RequestId {
+    let working = engine.requests.working(id).map(|request| request.id);
+    let Some(send) = engine.p2p.gpu.short_sends.iter_mut().find(|send| Some(send.outer) == working) else { return id };
+    send.is_cancelled = true;
+    send.inner
 }
 
 pub fn poll(engine: &mut Engine) {
@@ -66,7 +78,7 @@ fn advance(engine: &mut Engine, send: &mut ShortSend, now: Instant) -> Option<Re
     }
     let request = &mut engine.requests[send.inner];
     let (Place::Device(device), peer) = (request.buffer.place(), request.peer) else { return None };
-    if request.phase == Phase::Moving || now - send.since < PATIENCE {
+    if request.phase == Phase::Moving || send.is_cancelled || now - *send.since.get_or_insert(now) < PATIENCE {
         return None;
     }
     let (from, started) = (request.buffer.clone(), send.copy.take());
@@ -87,6 +99,7 @@ fn advance(engine: &mut Engine, send: &mut ShortSend, now: Instant) -> Option<Re
     Some(match copied.transpose()? {
         Ok((to, block)) => {
             engine.requests[send.inner].buffer = to;
+            engine.tasks.need_progress_thread();
             engine.requests.release_with(send.inner, Box::new(block));
             Ok(Status::default())
         }

@@ -102,9 +102,11 @@ pub(crate) struct ShortSend {
     pub inner: RequestId,
     /// The program's.
     pub outer: RequestId,
-    pub since: Instant,
+    /// From the first round of progress, which the receiver may not make sooner either.
+    pub since: Option<Instant>,
     /// To the host, once the receiver is late.
     pub copy: Option<(Pinned, WorkToken)>,
+    pub is_cancelled: bool,
 }
 
 /// A chunk of a send buffer that has been copied, or is being copied, to where it can leave from.
