@@ -148,12 +148,18 @@ impl RequestParameters {
     pub const MASK: u32 = 1 << 1 | 1 << 2 | 1 << 4;
     /// The datatype and the reply buffer.
     pub const ATOMIC: u32 = 1 << 3 | 1 << 5;
+    pub const DATATYPE: u32 = 1 << 3;
     pub const MEMORY_TYPE: u32 = 1 << 6;
     /// Asks for the protocol that frees the buffer soonest.
     pub const FAST_COMPLETION: u32 = 1 << 17;
     /// Always make a request: releases differ in whether a receive that is done at once runs its callback.
     pub const NEVER_IMMEDIATE: u32 = 1 << 16;
 }
+
+/// A buffer's address and length.
+pub type Iov = [usize; 2];
+/// The data is a list of those, and its count their number.
+pub const DATATYPE_IOV: u64 = 2;
 
 macro_rules! functions {
     ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {

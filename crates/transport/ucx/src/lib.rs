@@ -15,6 +15,8 @@ mod devices;
 #[allow(unsafe_code)]
 mod rdma;
 #[allow(unsafe_code)]
+mod teardown;
+#[allow(unsafe_code)]
 mod worker;
 
 pub use callbacks::{Endpoint, Preamble};

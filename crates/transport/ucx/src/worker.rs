@@ -14,7 +14,6 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::path::Path;
 use std::ptr::null_mut;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
 const MESSAGE_ID: u32 = 0;
 /// How many used buffers are kept for the next packets.
@@ -49,7 +48,7 @@ pub(crate) enum Held {
 pub struct Worker {
     pub(crate) api: Api,
     pub(crate) context: Handle,
-    worker: Handle,
+    pub(crate) worker: Handle,
     adapters: Adapters,
     transports: Transports,
     has_rdma: bool,
@@ -58,11 +57,11 @@ pub struct Worker {
     has_gpudirect: bool,
     pub(crate) rdma_windows: Choice,
     descriptor: Option<RawFd>,
-    resources: HashSet<Resource>,
+    pub(crate) resources: HashSet<Resource>,
     queues: Rc<RefCell<Queues>>,
     /// Those that can be closed by force. The rest go with the worker.
-    closable: Vec<Endpoint>,
-    in_flight: HashMap<Handle, (Operation, Held)>,
+    pub(crate) closable: Vec<Endpoint>,
+    pub(crate) in_flight: HashMap<Handle, (Operation, Held)>,
     finished: VecDeque<(Operation, Status)>,
 }
 
@@ -197,8 +196,11 @@ impl Worker {
     pub fn send_packet(&mut self, to: Endpoint, peer: u32, preamble: &Preamble, content: Content) -> bool {
         const HEADER: usize = size_of::<Preamble>();
         let mut bytes = self.queues.borrow_mut().spare.pop().unwrap_or_default();
+        // The preamble, room for a list of one buffer, and then any payload that is written here.
+        let list = HEADER.next_multiple_of(align_of::<api::Iov>());
         bytes.extend_from_slice(bytemuck::bytes_of(preamble));
-        let (start, len) = match content {
+        bytes.resize(list + size_of::<api::Iov>(), 0);
+        let (mut start, mut len) = match content {
             Content::InPlace(start, len) => (start, len),
             Content::Filled(len, fill) => {
                 bytes.reserve(len);
@@ -210,6 +212,12 @@ impl Worker {
         let mut parameters = self.parameters(on_done as *const (), Place::Host, api::SEND_EAGER);
         // Otherwise UCX takes its zero-copy protocol even for a few bytes.
         parameters.mask |= if len <= LONGEST_COPIED { RequestParameters::FAST_COMPLETION } else { 0 };
+        // UCX packs a list for one `send`, which is 3% quicker than the `sendmsg` of four parts that plain bytes get.
+        if (1..=LONGEST_COPIED).contains(&len) && !self.has_rdma {
+            bytes[list..].copy_from_slice(bytemuck::bytes_of::<api::Iov>(&[start as usize, len]));
+            (parameters.mask, parameters.datatype) = (parameters.mask | RequestParameters::DATATYPE, api::DATATYPE_IOV);
+            (start, len) = (bytes[list..].as_ptr(), 1);
+        }
         // SAFETY: the header and the payload have been written, and stay unchanged until the request ends.
         let request =
             unsafe { (self.api.ucp_am_send_nbx)(to.0, MESSAGE_ID, bytes.as_ptr(), HEADER, start, len, &parameters) };
@@ -278,7 +286,7 @@ impl Worker {
         Owned(resource, self.queues.clone())
     }
 
-    fn release(&mut self, resource: Resource) {
+    pub(crate) fn release(&mut self, resource: Resource) {
         self.resources.remove(&resource);
         // SAFETY: this worker made it, and nothing uses it any more.
         unsafe {
@@ -366,56 +374,6 @@ impl Worker {
         match Status::try_from(request as isize) {
             Ok(status) => self.end(operation, held, status),
             Err(_) => drop(self.in_flight.insert(request, (operation, held))),
-        }
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        /// Forced closes need no peer, so they end in a few rounds.
-        const ROUNDS: usize = 10_000;
-        /// The longest wait for unfinished handshakes. It runs out only if a peer has left MPI and has not exited.
-        const HANDSHAKE_TIME: Duration = Duration::from_secs(1);
-        if !self.worker.is_null() {
-            let parameters = self.parameters(on_done as *const (), Place::Host, api::CLOSE_BY_FORCE);
-            // SAFETY: every handle is live, and none is used after it is closed.
-            unsafe {
-                self.in_flight.keys().for_each(|&request| (self.api.ucp_request_cancel)(self.worker, request));
-                // UCX 1.13 aborts a peer that is replying to our handshake when we exit, so let handshakes finish.
-                let start = Instant::now();
-                while !self.in_flight.is_empty() && start.elapsed() < HANDSHAKE_TIME {
-                    if !self.progress() {
-                        std::thread::sleep(Duration::from_micros(100));
-                    }
-                }
-                // Destroying the worker closes the endpoints too, but ends no request.
-                let must_close = !self.in_flight.is_empty();
-                for endpoint in std::mem::take(&mut self.closable).into_iter().filter(|_| must_close) {
-                    let request = (self.api.ucp_ep_close_nbx)(endpoint.0, &parameters);
-                    self.track(request, Operation::Close, Held::Nothing);
-                }
-                for _ in 0..ROUNDS {
-                    if self.in_flight.is_empty() {
-                        break;
-                    }
-                    self.progress();
-                }
-                while let Some((_, payload)) = self.next_arrival() {
-                    self.recycle(payload);
-                }
-                std::mem::take(&mut self.resources).into_iter().for_each(|resource| self.release(resource));
-                // The reply to a peer's late handshake may wait for a connection that the peer will never accept. UCX
-                // aborts too if it must discard one, so such a worker is left to the end of the process.
-                let parameters = self.parameters(on_done as *const (), Place::Host, 0);
-                if !(self.api.ucp_worker_flush_nbx)(self.worker, &parameters).is_null() {
-                    return;
-                }
-                (self.api.ucp_worker_destroy)(self.worker);
-            }
-        }
-        if !self.context.is_null() {
-            // SAFETY: the context's only worker is gone.
-            unsafe { (self.api.ucp_cleanup)(self.context) };
         }
     }
 }
