@@ -207,7 +207,7 @@ static void cancels_while_held(int n) {
     nothing_is_left();
 }
 
-/* Each is first fetched from the device. A short one that has left all the same, by the progress thread, must arrive. */
+/* The progress thread may send a short one before it is cancelled. That one must arrive. */
 static void cancels_while_queued(void) {
     static MPI_Request requests[FLOOD];
     for (int i = 0; i < FLOOD; i++) MPI_Isend(in, i % 2 ? 8 : MOST, MPI_INT, next_rank(), 4, WORLD, requests + i);

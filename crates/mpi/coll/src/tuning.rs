@@ -105,6 +105,8 @@ pub const DEVICE_WORK: usize = 64 * KIB;
 pub const PROPOSAL_PERIOD: u64 = 256;
 /// A send of this size from a GPU waits for its receive, so the root of a broadcast may wait for all too.
 pub const DEVICE_BROADCAST: usize = 8 * KIB + 1;
+/// A rank stages this much in the time that a worker takes to ask the driver for one copy.
+pub const BYTES_FOR_A_DRIVER_CALL: usize = 32 * KIB;
 /// Past this size, GPU memory that cannot be exported goes through our own. Up to it, two trips over the bus are
 /// faster than the two context switches.
 pub const DEVICE_STAGING: usize = 3 * MIB;

@@ -6,8 +6,8 @@
 //! call needs is in its kernel's arguments, so a graph can replay it.
 //!
 //! From the bottom: `abi` and `control` describe what kernels and the host share; `jobs` and `proxy` serve the kernels;
-//! `queue` launches them; `lanes`, `mappings`, `messages` and `collective` prepare them; `on_host`
-//! makes a call with no kernel at all.
+//! `queue` launches them; `lanes`, `mappings`, `messages` and `collective` prepare them; `on_host` makes a call with no
+//! kernel at all.
 
 mod abi;
 #[allow(unsafe_code)]

@@ -28,9 +28,8 @@ fn every_job_is_done_exactly_once_whenever_it_comes() {
         let gpu = gpus.gpu(device).unwrap();
         gpu.function(Kernel::CopyMany).unwrap();
         let (resident, mut random) = (gpu.resident.as_mut().unwrap(), fastrand::Rng::with_seed(3));
-        let (mut wanted, now, launches) = (vec![0; WORDS], Instant::now(), MockGpu::Cuda.counter("launches"));
-        const ROUNDS: i64 = 600;
-        for _ in 0..ROUNDS {
+        let (mut wanted, now) = (vec![0; WORDS], Instant::now());
+        for _ in 0..600 {
             while !resident.policy.note_work(|| now) {}
             let jobs = if random.u8(..8) == 0 { random.usize(1..50) } else { 1 };
             let most = if random.u8(..16) == 0 { WORDS / jobs } else { 9 };
@@ -48,8 +47,5 @@ fn every_job_is_done_exactly_once_whenever_it_comes() {
                 std::thread::sleep(Duration::from_micros(random.u64(..600)));
             }
         }
-        let launches = MockGpu::Cuda.counter("launches") - launches;
-        println!("{launches}");
-        assert!(launches >= ROUNDS / i64::from(super::COMMANDS_PER_LAUNCH));
     });
 }

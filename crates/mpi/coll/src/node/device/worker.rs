@@ -14,6 +14,7 @@ use crate::arguments::operator::no_kernel;
 use crate::node::member::Member;
 use crate::node::shape::{Form, Shape};
 use crate::node::stage::Side;
+use crate::tuning::BYTES_FOR_A_DRIVER_CALL;
 
 pub struct Work<'a> {
     shape: &'a Shape<'a>,
@@ -27,12 +28,19 @@ pub struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    /// `None` if a buffer cannot be mapped, or there is no kernel.
+    /// `None` if a buffer cannot be mapped, or there is no kernel and the host does better.
     pub fn new(member: &mut Member, shape: &'a Shape, device: Device, all: &[Descriptor]) -> Option<Self> {
         let (me, mut mappings) = (member.mapping.me, Vec::with_capacity(2 * all.len()));
         // A rank proposes a short call only if it has the kernel.
         let mut can_reduce = |reducer: &Reducer| member.caller.gpus.can_reduce(device, reducer.op(), reducer.basic());
         if shape.suits_devices() && shape.reducer().is_some_and(|reducer| !can_reduce(reducer)) {
+            return None;
+        }
+        let served: Few<usize> = (0..all.len()).filter(|&rank| all[rank].gpu == all[me].gpu).collect();
+        let has_many_short_copies = matches!(shape.form, Form::Allgather | Form::Alltoall)
+            && served.len() > 2
+            && shape.len < served.len() * BYTES_FOR_A_DRIVER_CALL;
+        if has_many_short_copies && !member.caller.gpus.batches_copies(device) {
             return None;
         }
         let mut map = |rank: usize, side: &SideDescriptor| {
@@ -51,7 +59,6 @@ impl<'a> Work<'a> {
         };
         let inputs = all.iter().enumerate().map(|(rank, sides)| map(rank, &sides.input)).collect::<Option<_>>()?;
         let outputs = all.iter().enumerate().map(|(rank, sides)| map(rank, &sides.output)).collect::<Option<_>>()?;
-        let served = (0..all.len()).filter(|&rank| all[rank].gpu == all[me].gpu).collect();
         Some(Self { shape, device, inputs, outputs, served, _mappings: mappings })
     }
 
