@@ -81,7 +81,7 @@ pub struct Group {
     pub takes_turns: bool,
     /// Whether any of the node's ranks does.
     pub any_takes_turns: bool,
-    /// This communicator's share of them, on which twice as many blocks of the message kernel fit.
+    /// This rank's share of its GPU's multiprocessors. Each holds two blocks of the message kernel.
     pub multiprocessors: u32,
     /// A bit for each other member on this rank's GPU.
     pub on_same_gpu: u32,

@@ -5,7 +5,7 @@ use rankwire_engine::Tag;
 use crate::abi::{EAGER_BYTES, LANES, LEAST_PIECE, MAX_LANES, MAX_PEERS, Transfer};
 use crate::group::Group;
 
-/// However little of its GPU a communicator has.
+/// A kernel may use this many lanes even if its rank's share of the GPU is smaller.
 const FEWEST_LANES: u32 = 8;
 
 pub fn of_tag(tag: Tag) -> u8 {

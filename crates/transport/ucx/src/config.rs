@@ -15,7 +15,8 @@ const GLOBAL: [(&CStr, &CStr); 2] = [(c"MEMTYPE_CACHE", c"n"), (c"WARN_UNUSED_EN
 const CONTEXT: [&[(&CStr, &CStr)]; 4] = [
     // Within a node the engine uses its own shared memory.
     &[(c"TLS", c"^sm")],
-    // Long messages take a quarter less time than in 64 KiB pieces. UCX refuses a receive segment that is smaller than the send segment.
+    // Long messages take a quarter less time than in 64 KiB pieces. UCX refuses a receive segment that is smaller
+    // than the send segment.
     &[(c"TCP_TX_SEG_SIZE", c"264K"), (c"TCP_RX_SEG_SIZE", c"264K")],
     // A blocking connect to a silent host would hold the whole rank.
     &[(c"TCP_CONN_NB", c"y")],

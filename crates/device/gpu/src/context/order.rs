@@ -60,7 +60,7 @@ impl Order {
     }
 
     pub fn has_passed(&mut self, number: u64) -> Result<bool> {
-        // An answer of yes is slow, so one is made to do for all.
+        // Querying a finished event is slow. If the newest has finished, so have all the others.
         if let Some(&(_, newest)) = self.pending.back().filter(|_| self.pending.len() > 1)
             && self.guard.driver.event_done(newest)?
         {

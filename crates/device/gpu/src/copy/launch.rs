@@ -47,6 +47,11 @@ impl Gpu {
                 self.resident = self.make_resident();
             }
         }
+        self.loaded(kernel)
+    }
+
+    /// As `function`, but it never loads the kernel.
+    pub fn loaded(&self, kernel: Kernel) -> Option<Function> {
         self.kernels.loaded[kernel as usize].flatten().map(|(_, function)| function)
     }
 
@@ -175,8 +180,7 @@ impl Gpu {
     /// The engines can do plain copies too, so their kernel is never worth a wait for the device. It is loaded only
     /// along with another, or when MPI starts.
     fn batch_function(&self, copies: usize) -> Option<Function> {
-        let loaded = self.kernels.loaded[Kernel::CopyMany as usize].flatten();
-        loaded.filter(|_| copies > 1 || self.copies_by_kernel()).map(|(_, function)| function)
+        self.loaded(Kernel::CopyMany).filter(|_| copies > 1 || self.copies_by_kernel())
     }
 
     /// Whether even one copy within the device is a kernel, which is seen to end sooner than the driver's.

@@ -107,9 +107,10 @@ impl Gpu {
         len: u64,
     ) -> Result<WorkToken> {
         let job = |gpu: &Self| {
-            let mut ends = [device.address, gpu.driver.mapped_address(gpu.guard.context, host).ok()?];
-            ends.rotate_left((direction == Direction::Upload).into());
-            Some(Jobs::from_iter([Job::new(len, 0, &ends[..1], &ends[1..])?]))
+            let host = gpu.driver.mapped_address(gpu.guard.context, host).ok()?;
+            let (to, from) =
+                if direction == Direction::Upload { (device.address, host) } else { (host, device.address) };
+            Some(Jobs::from_iter([Job::new(len, 0, &[from], &[to])?]))
         };
         let is_short = pinned && device.layout.is_none() && len <= LONGEST_BY_RESIDENT;
         // SAFETY: both ways touch only the device span and `len` bytes at `host`, which the caller keeps.

@@ -97,7 +97,7 @@ impl Gpus {
 
     /// Whether [`copy_many`](Self::copy_many) has its kernel. If not, each copy is a call of the driver.
     pub fn batches_copies(&mut self, device: Device) -> bool {
-        self.gpu(device).is_ok_and(|gpu| gpu.kernels.loaded[Kernel::CopyMany as usize].flatten().is_some())
+        self.gpu(device).is_ok_and(|gpu| gpu.loaded(Kernel::CopyMany).is_some())
     }
 
     /// For the start of MPI. It loads the kernel that copies, if the calling thread has a CUDA context already: loading

@@ -115,7 +115,7 @@ impl Gpus {
             return Ok(None);
         };
         // Loading waits for the device, which a short fold is not worth.
-        let must = gpu.kernels.loaded[kernel as usize].flatten().is_none();
+        let must = gpu.loaded(kernel).is_none();
         let job = |_: &Gpu| Some(Jobs::from_iter([Job::new(len, stream_operator(op, basic)?, inputs, outputs)?]));
         // SAFETY: the caller keeps the inputs and outputs.
         if let Some(token) = unsafe { gpu.by_resident(len * inputs.len() as u64, must, job) }? {

@@ -26,7 +26,7 @@ use crate::tuning::{DEVICE_BROADCAST, DEVICE_WORK, PROPOSAL_PERIOD};
 use export::{Descriptor, Exported};
 use worker::Work;
 
-/// One for each member, of which there are few.
+/// A list with an item for each member, which needs no allocation for up to four.
 type Few<T> = smallvec::SmallVec<[T; 4]>;
 
 const DONE: u8 = 0;

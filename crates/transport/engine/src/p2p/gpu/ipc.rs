@@ -1,8 +1,8 @@
 //! Choosing the path of a rendezvous message with a device end, and the one-copy path through IPC.
 //!
-//! Where ranks take turns on a GPU, the same process of a pair makes all copies, in both directions, which spares context switches. So
-//! the other one *delegates* the copies of its receives, and claims one back only if the sender is slow to start it.
-//! Across PCIe both do, since writes are much faster than reads there.
+//! Where ranks take turns on a GPU, the same process of a pair makes all copies, in both directions, which spares context
+//! switches. So the other one *delegates* the copies of its receives, and claims one back only if the sender is slow to
+//! start it. Across PCIe both do, since writes are much faster than reads there.
 
 use super::short;
 use crate::engine::Engine;
@@ -191,7 +191,7 @@ fn launch_queued(engine: &mut Engine) {
         let (launched, count) = (unsafe { engine.gpus.copy_many(&spans.collect::<SmallVec<[_; 2]>>()) }, batch.len());
         copies.drain(..count).for_each(|copy| await_copy(engine, copy, launched.clone()));
     }
-    // Kept for its memory.
+    // Reuses the allocation.
     queued.append(&mut engine.p2p.gpu.copies);
     engine.p2p.gpu.copies = queued;
 }

@@ -102,7 +102,7 @@ pub(crate) struct ShortSend {
     pub inner: RequestId,
     /// The program's.
     pub outer: RequestId,
-    /// From the first round of progress, which the receiver may not make sooner either.
+    /// When progress first polled it. The wait for the receiver is timed from then.
     pub since: Option<Instant>,
     /// To the host, once the receiver is late.
     pub copy: Option<(Pinned, WorkToken)>,
